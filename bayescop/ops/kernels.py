@@ -1,0 +1,116 @@
+"""Compile a primitive and its derivatives with Numba, and cache the result on disk.
+
+A kernel takes one pointer to 64-bit words: the number of rows; an address and a step (1, or 0 for
+a scalar) for each input; then the addresses of the value and of each derivative. Every array must
+have room for at least `WIDTH` doubles.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from pytensor.link.numba.cache import compile_numba_function_src
+
+from bayescop.ops.lanes import DOUBLE, INT64, Lanes, from_scalars
+from bayescop.ops.primitives import Primitive
+
+WIDTH = 8
+SIGNATURE = numba.void(numba.types.CPointer(numba.int64))
+SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+SOURCE_HASH = sha256(SOURCES).hexdigest()
+
+
+def cache_key(*parts: object) -> str:
+    return sha256(f"{SOURCE_HASH}{parts}".encode()).hexdigest()[:40]
+
+
+def emit_with_derivatives(op: Primitive, inputs: list[Lanes], wrt: Sequence[int]) -> list[Lanes]:
+    for index in wrt:
+        inputs[index].tangents[index] = inputs[index].lift(1)
+    value = op.emit(*inputs)
+    return [value, *(value.tangents.get(index, value.lift(0)) for index in wrt)]
+
+
+def _emit_loop(
+    builder: ir.IRBuilder, words: ir.Value, op: Primitive, arity: int, wrt: Sequence[int]
+) -> None:
+    vector = ir.VectorType(DOUBLE, WIDTH)
+    count = 2 + 2 * arity + len(wrt)
+    rows, *rest = (builder.load(builder.gep(words, [INT64(index)])) for index in range(count))
+
+    def at(address: ir.Value, row: ir.Value) -> ir.Value:
+        byte = builder.add(address, builder.mul(row, INT64(8)))
+        return builder.inttoptr(byte, vector.as_pointer())
+
+    def at_least_zero(number: ir.Value) -> ir.Value:
+        return builder.select(builder.icmp_signed("<", number, INT64(0)), INT64(0), number)
+
+    sources = []
+    for address, step in zip(rest[: 2 * arity : 2], rest[1 : 2 * arity : 2], strict=True):
+        first = builder.load(builder.inttoptr(address, DOUBLE.as_pointer()))
+        repeated = cgutils.alloca_once_value(builder, from_scalars(builder, [first] * WIDTH).vector)
+        is_scalar = builder.icmp_signed("==", step, INT64(0))
+        sources.append(
+            (builder.select(is_scalar, builder.ptrtoint(repeated, INT64), address), step)
+        )
+
+    last = at_least_zero(builder.sub(rows, INT64(WIDTH)))
+    with cgutils.for_range_slice(builder, INT64(0), rows, INT64(WIDTH)) as (start, _):
+        # The last vector overlaps the one before it, so no scalar remainder loop is needed.
+        row = builder.sub(start, at_least_zero(builder.sub(start, last)))
+        inputs = [
+            Lanes(builder, builder.load(at(address, builder.mul(row, step)), align=8))
+            for address, step in sources
+        ]
+        results = emit_with_derivatives(op, inputs, wrt)
+        for result, address in zip(results, rest[2 * arity :], strict=True):
+            builder.store(result.vector, at(address, row), align=8)
+
+
+@cache
+def compile_kernel(op: Primitive, arity: int, wrt: tuple[int, ...]) -> Any:
+    """The kernel for the value of `op` and its derivatives in the inputs numbered `wrt`."""
+
+    @intrinsic
+    def loop(_typing: Any, _words: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> Any:
+            _emit_loop(builder, arguments[0], op, arity, wrt)
+            return context.get_dummy_value()
+
+        return SIGNATURE, generate
+
+    function = compile_numba_function_src(
+        "def kernel(words): loop(words)",
+        "kernel",
+        {"loop": loop, "__name__": "bayescop"},
+        cache_key=cache_key(op.key, wrt),
+    )
+    return numba.cfunc(SIGNATURE, cache=True)(function)
+
+
+def padded(array: np.ndarray) -> np.ndarray:
+    """The array as a kernel may read it."""
+    array = np.ascontiguousarray(array, dtype=float).ravel()
+    return array if array.size >= WIDTH else np.resize(array if array.size else 0.0, WIDTH)
+
+
+def run_kernel(kernel: Any, arguments: Sequence[Any], outputs: int = 1) -> list[np.ndarray]:
+    """Broadcast the arguments as NumPy does, and run a kernel over them."""
+    arrays = [np.asarray(argument, dtype=float) for argument in arguments]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    rows = int(np.prod(shape))
+    inputs = [padded(x if x.size == 1 else np.broadcast_to(x, shape)) for x in arrays]
+    results = [np.empty(max(rows, WIDTH)) for _ in range(outputs)]
+    words = [rows]
+    for array, values in zip(arrays, inputs, strict=True):
+        words += [values.ctypes.data, array.size != 1]
+    words += [result.ctypes.data for result in results]
+    kernel.ctypes(np.ctypeslib.as_ctypes(np.array(words, dtype=np.int64)))
+    return [result[:rows].reshape(shape)[()] for result in results]

@@ -1,0 +1,1 @@
+"""Parameters: their ranges, their priors, and the unconstrained scale on which they are sampled."""

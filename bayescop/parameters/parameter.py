@@ -1,0 +1,171 @@
+"""A named parameter, as users see it, and the pieces of it that share a prior."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from math import inf, prod
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from bayescop.errors import InputError
+from bayescop.ops.formula import Formula, Values
+from bayescop.parameters.links import Link
+from bayescop.parameters.priors import Prior
+
+
+def element_labels(name: str, axes: Iterable[Iterable]) -> list[str]:
+    return [f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in product(*axes)]
+
+
+class Measure(NamedTuple):
+    """A monotone function of a parameter that can carry its prior, as Kendall's τ does for θ."""
+
+    formula: Formula
+    constants: tuple[float, ...]
+    inverse: Callable[[Values], Values]
+    bounds: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Elements of a parameter that `priors=` overrides together, under the name `key`."""
+
+    key: str
+    prior: Prior
+    index: np.ndarray = field(default_factory=lambda: np.arange(1))
+    domain: tuple[float, float] = (-inf, inf)
+    start: Values = np.nan  # where the search for the mode starts, if not the link's own centre
+    scale: Values = 1.0
+    line: str = "linear"
+    neutral: float = 0.0  # for θ, the value at which the outcomes are independent
+    measure: Measure | None = None
+    labels: Sequence[str] = ()  # lets `key[label]` override single elements
+
+    def __post_init__(self) -> None:
+        sizes = {value.size for value in self.prior.parameters.values()} - {1, len(self.index)}
+        if sizes:
+            raise InputError(
+                f"The prior for {self.key!r} has {sizes.pop()} values for {len(self.index)} "
+                "elements. Give one number, or one for each."
+            )
+        lower, upper = self._prior_bounds
+        if lower >= upper:
+            raise InputError(
+                f"The prior {self.prior} gives {self.key!r} no mass within its range "
+                f"{self.measure.bounds if self.measure else self.domain}."
+            )
+
+    @property
+    def _prior_bounds(self) -> tuple[float, float]:
+        support, domain = self.prior.support, self.measure.bounds if self.measure else self.domain
+        return max(support[0], domain[0]), min(support[1], domain[1])
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The domain, narrowed to where the prior has mass."""
+        if self.measure is None:
+            return self._prior_bounds
+        if self._prior_bounds == self.measure.bounds:
+            return self.domain
+        lower, upper = sorted(self.measure.inverse(np.array(self._prior_bounds)))
+        return lower, upper
+
+    @cached_property
+    def link(self) -> Link:
+        return Link.onto(*self.bounds, self.scale, self.line).starting_at(self.start)
+
+    def log_prior(self, value: Values) -> Values:
+        if self.measure is None:
+            return self.prior.log_density(value)
+        return self.prior.log_density(value, self.measure.formula, *self.measure.constants)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws from the prior, cut to the range by rejection."""
+        lower, upper = self._prior_bounds
+        draws = np.full((count, len(self.index)), np.nan)
+        sample = self.prior.sampler(draws.shape)
+        for _ in range(1000):
+            draws = np.where((draws > lower) & (draws < upper), draws, sample(rng))
+            if ((draws > lower) & (draws < upper)).all():
+                return self.measure.inverse(draws) if self.measure else draws
+        raise InputError(f"Too little of the prior {self.prior} is in the range of {self.key!r}.")
+
+    def take(self, kept: np.ndarray) -> Self:
+        start, scale = (
+            np.broadcast_to(x, self.index.shape)[kept] for x in (self.start, self.scale)
+        )
+        return replace(
+            self,
+            prior=self.prior.take(kept),
+            index=self.index[kept],
+            start=start,
+            scale=scale,
+            labels=np.asarray(self.labels)[kept].tolist(),
+        )
+
+    def with_priors(self, priors: Mapping[str, Prior]) -> list[Self]:
+        whole = replace(self, prior=priors.get(self.key, self.prior))
+        keys = np.array([f"{self.key}[{label}]" for label in self.labels], dtype=object)
+        named = [key for key in priors if key in keys]
+        if not named:
+            return [whole]
+        singles = [replace(whole.take(keys == key), key=key, prior=priors[key]) for key in named]
+        rest = ~np.isin(keys, named)
+        return [whole.take(rest), *singles] if rest.any() else singles
+
+    def __str__(self) -> str:
+        lower, upper = self._prior_bounds
+        cut = f" within ({lower:.4g}, {upper:.4g})" if (lower, upper) != self.prior.support else ""
+        return f"{self.key} ~ {self.prior}{cut}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array whose flat values are `mixing @ pieces`, times the parameter named `spread`.
+
+    Mixing lets priors and sampling use centred covariates while results keep the user's own.
+    """
+
+    name: str
+    pieces: Sequence[Piece]
+    coords: Mapping[str, Sequence] = field(default_factory=dict)
+    mixing: sparse.csr_array | None = None
+    unmixing: sparse.csr_array | None = None
+    spread: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(labels) for labels in self.coords.values())
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def free_size(self) -> int:
+        return sum(len(piece.index) for piece in self.pieces)
+
+    @property
+    def is_free(self) -> np.ndarray:
+        """False for an element that is 0 by construction."""
+        return np.ones(self.size, bool) if self.mixing is None else np.diff(self.mixing.indptr) > 0
+
+    @property
+    def labels(self) -> list[str]:
+        return element_labels(self.name, self.coords.values())
+
+    def with_priors(self, priors: Mapping[str, Prior]) -> Self:
+        return replace(self, pieces=[x for piece in self.pieces for x in piece.with_priors(priors)])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows of flat values from the prior, at a spread of 1."""
+        draws = np.empty((count, self.free_size))
+        for piece in self.pieces:
+            draws[:, piece.index] = piece.draw(count, rng)
+        return draws if self.mixing is None else draws @ self.mixing.T
+
+    def unmix(self, values: np.ndarray) -> np.ndarray:
+        return values if self.unmixing is None else values @ self.unmixing.T
