@@ -1,0 +1,113 @@
+"""Clayton's copula, φ(u) = (u^-θ - 1)/θ for θ ≥ 0 (Nelsen 2006, family 4.2.1)."""
+
+from math import inf
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
+
+from bayescop.copulas.archimedean import Archimedean
+from bayescop.copulas.symmetry import Exchangeable
+from bayescop.ops.formula import Formula, Values
+from bayescop.ops.special import (
+    Probability,
+    log1mexp_from_log,
+    log1p_ratio,
+    log_exprel,
+    log_softplus,
+    logaddexp,
+)
+from bayescop.ops.triangle import Recurrence
+
+
+@Formula
+def _log_neg_log_inverse(log_s: Tensor, theta: Tensor) -> Tensor:
+    """log(log1p(θs)/θ)."""
+    scaled = theta * pt.exp(log_s)
+    large = log_softplus(pt.log(theta) + log_s) - pt.log(theta)
+    return pt.switch(scaled < 1, log_s + pt.log(log1p_ratio(scaled)), large)
+
+
+def _log_shortfall(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+    """log log(u/C)."""
+    return _log_neg_log_inverse(v.log_neg_log + theta * u.log + log_exprel(-theta * v.log), theta)
+
+
+def _log_excess(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+    """log(log(C/uv)/θ)."""
+    log_g = u.log_neg_log + v.log_neg_log + log_exprel(theta * u.log) + log_exprel(theta * v.log)
+    product = theta * theta * pt.exp(log_g)
+    log_rest = logaddexp(theta * u.log, theta * v.log + pt.log1mexp(theta * u.log))
+    large = pt.log(-log_rest) - 2 * pt.log(theta)
+    return pt.switch(product < 0.5, log_g + pt.log(log1p_ratio(-product)), large)
+
+
+class Clayton(Exchangeable, Archimedean):
+    family = "clayton"
+    bounds = (0.0, inf)
+    recurrence = Recurrence(stay=(1, 0, 0, 0), rise=(0, 1, 0, 0))
+
+    @staticmethod
+    def _log_density(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+        excess = theta * pt.exp(_log_excess(u, v, theta))
+        return pt.log1p(theta) + theta * (u.log + v.log) + (1 + 2 * theta) * excess
+
+    @staticmethod
+    def _log_cdf(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+        return u.log - pt.exp(_log_shortfall(u, v, theta))
+
+    @staticmethod
+    def _log_censored(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+        return u.log + log1mexp_from_log(_log_shortfall(u, v, theta))
+
+    @staticmethod
+    def _log_survival(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+        log_excess = _log_excess(u, v, theta)
+        gain = u.logit + v.logit + log_excess + log_exprel(theta * pt.exp(log_excess))
+        return u.bar.log + v.bar.log + pt.log1p(theta * pt.exp(gain))
+
+    @staticmethod
+    def _log_h_and_complement(
+        u: Probability, v: Probability, theta: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_neg_log = pt.log1p(theta) + _log_shortfall(v, u, theta)
+        return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
+
+    @staticmethod
+    def _tau(theta: Tensor) -> Tensor:
+        return theta / (theta + 2)
+
+    def _theta_from_tau(self, tau: Values) -> Values:
+        return 2 * tau / (1 - tau)
+
+    def _tail_dependence(self, *parameters: np.ndarray) -> tuple[Values, Values, Values]:
+        with np.errstate(divide="ignore"):
+            return 2 ** (-1 / parameters[0]), 0.0, 0.0
+
+    @staticmethod
+    def _log_generator(log_u: Tensor, theta: Tensor) -> Tensor:
+        return pt.log(-log_u) + log_exprel(-theta * log_u)
+
+    @staticmethod
+    def _log_generator_slope(log_u: Tensor, theta: Tensor) -> Tensor:
+        return -theta * log_u
+
+    @staticmethod
+    def _log_inverse(log_s: Tensor, theta: Tensor) -> Tensor:
+        return -pt.exp(_log_neg_log_inverse(log_s, theta))
+
+    @staticmethod
+    def _log_factor(log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:
+        return (1 + d * theta) * Clayton._log_inverse(log_s, theta)
+
+    @staticmethod
+    def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
+        return pt.log(theta)
+
+    def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # A gamma variable of small shape underflows, so draw it as Γ(shape + 1) · U^(1/shape).
+            logs = np.log(theta * rng.gamma(1 + 1 / theta)) - theta * rng.exponential(
+                size=theta.shape
+            )
+        return np.where(theta > 0, logs, 0.0)

@@ -1,0 +1,23 @@
+"""Farlie, Gumbel and Morgenstern's copula, C = uv + θ u(1-u) v(1-v)."""
+
+from pytensor.tensor import TensorVariable as Tensor
+
+from bayescop.copulas.perturbation import Perturbation
+from bayescop.ops.special import Probability
+
+
+class FGM(Perturbation):
+    family = "fgm"
+    constants = (1 / 36,)
+
+    @staticmethod
+    def _slope(u: Probability) -> Tensor:
+        return u.bar.value - u.value
+
+    @staticmethod
+    def _ratio(u: Probability) -> Tensor:
+        return u.bar.value
+
+    @staticmethod
+    def _parity() -> float:
+        return 1.0

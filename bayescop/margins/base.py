@@ -1,0 +1,123 @@
+"""What a margin is, and its law at given covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayescop.ops.formula import Formula, Values
+from bayescop.ops.special import logit_from_log
+from bayescop.ops.tape import rows_of
+from bayescop.parameters.parameter import Parameter, Piece
+from bayescop.parameters.priors import Prior
+
+
+def positive(name: str, prior: Prior | None = None, start: float = 1.0) -> Parameter:
+    prior = prior or Prior("LogNormal", mu=np.log(start), sigma=1)
+    return Parameter(name, [Piece(name, prior, domain=(0.0, inf), start=start)])
+
+
+class Margin:
+    """The distribution of one outcome, given a linear predictor η that makes it larger.
+
+    Methods take `x`, the outcome on the margin's own scale, then η, then the parameters.
+    """
+
+    name: ClassVar[str]
+    constants: tuple[float, ...] = ()  # passed to the formulas after the parameters
+    centre, scale = 0.0, 1.0  # of η, for its priors
+
+    def fitted_to(self, outcomes: np.ndarray) -> Self:
+        """This margin with its priors, knots or levels set for these outcomes."""
+        return self
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return []
+
+    def own_scale(self, outcomes: np.ndarray) -> np.ndarray:
+        return outcomes
+
+    def from_own_scale(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def logit_cdf(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        raise NotImplementedError
+
+    def log_density(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        """Per unit of the outcome itself, with all constants."""
+        raise NotImplementedError
+
+    def _call(self, function: Any, *arguments: Values) -> Values:
+        return _formula(function, len(arguments) + len(self.constants))(*arguments, *self.constants)
+
+
+_formula = cache(Formula)
+
+
+class Duration(Margin):
+    """A margin for a time, defined by its log survival and log hazard as functions of log time."""
+
+    _log_survival: Any
+    _log_hazard: Any
+
+    def fitted_to(self, outcomes: np.ndarray) -> Self:
+        fitted = type(self)()
+        fitted.centre = float(np.log(outcomes).mean())
+        return fitted
+
+    def own_scale(self, outcomes: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(outcomes)
+
+    def from_own_scale(self, x: np.ndarray) -> np.ndarray:
+        return np.exp(x)
+
+    def log_survival(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        return self._call(self._log_survival, x, eta, *parameters)
+
+    def log_hazard(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        return self._call(self._log_hazard, x, eta, *parameters)
+
+    def logit_cdf(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        return -logit_from_log(self.log_survival(x, eta, *parameters))
+
+    def log_density(self, x: Values, eta: Values, *parameters: Values) -> Values:
+        return self.log_survival(x, eta, *parameters) + self.log_hazard(x, eta, *parameters)
+
+
+@dataclass(frozen=True)
+class Law:
+    """A margin with values for η and its parameters. Rows are along the last axis."""
+
+    margin: Any
+    eta: Values
+    parameters: tuple[Values, ...]
+
+    def take(self, rows: np.ndarray) -> Law:
+        parameters = tuple(rows_of(value, rows) for value in self.parameters)
+        return Law(self.margin, self.eta[..., rows], parameters)
+
+    def at_cells(self, draws: np.ndarray, rows: np.ndarray) -> Law:
+        """From arrays by draw and row, a flat law for these pairs of the two."""
+        cells = [
+            np.broadcast_to(x, self.eta.shape)[draws, rows] for x in (self.eta, *self.parameters)
+        ]
+        return Law(self.margin, cells[0], tuple(cells[1:]))
+
+    def log_survival(self, x: Values) -> Values:
+        return self.margin.log_survival(x, self.eta, *self.parameters)
+
+    def log_hazard(self, x: Values) -> Values:
+        return self.margin.log_hazard(x, self.eta, *self.parameters)
+
+    def logit_cdf(self, x: Values) -> Values:
+        return self.margin.logit_cdf(x, self.eta, *self.parameters)
+
+    def log_density(self, x: Values) -> Values:
+        return self.margin.log_density(x, self.eta, *self.parameters)

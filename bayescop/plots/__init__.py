@@ -1,0 +1,18 @@
+"""Figures: arrays in, axes out. Each takes an `ax` to draw on, or makes one."""
+
+from bayescop.plots.curves import bands, reliability, replicated_statistic, uniform_quantiles
+from bayescop.plots.side_by_side import comparison, heat_map, intervals
+from bayescop.plots.surfaces import contours, density, scatter_over_density
+
+__all__ = [
+    "bands",
+    "comparison",
+    "contours",
+    "density",
+    "heat_map",
+    "intervals",
+    "reliability",
+    "replicated_statistic",
+    "scatter_over_density",
+    "uniform_quantiles",
+]

@@ -1,0 +1,67 @@
+"""Curves with bands, and the figures of predictive checks."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from bayescop.plots.axes import axes_or_new, finish, text
+
+
+class Band(NamedTuple):
+    centre: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def bands(
+    x: np.ndarray,
+    curves: Mapping[str, Band],
+    labels: tuple[str, str, str] = ("", "", ""),
+    legend: str = "",
+    ax: Axes | None = None,
+    ordered: bool = False,
+    observed: Mapping[str, np.ndarray] | None = None,
+) -> Axes:
+    """`labels` are for x, y and the title. `ordered` curves get shades of one scale."""
+    ax = axes_or_new(ax)
+    shades = colormaps["viridis"](np.linspace(0, 0.85, len(curves)))
+    for shade, (name, band) in zip(shades, curves.items(), strict=True):
+        (line,) = ax.plot(
+            x, band.centre, color=shade if ordered else None, label=text(name) or None
+        )
+        ax.fill_between(x, band.lower, band.upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    for index, values in enumerate((observed or {}).values()):
+        ax.step(x, values, "k", where="post", linewidth=1, label=None if index else "observed")
+    return finish(ax, *labels, legend)
+
+
+def reliability(
+    predicted: np.ndarray, observed: np.ndarray, band: Band, ax: Axes | None = None
+) -> Axes:
+    """Observed shares against predicted ones, with the range of replicates."""
+    ax = axes_or_new(ax, (4.4, 4))
+    ax.axline((0.5, 0.5), (0.6, 0.6), color="0.7", linewidth=0.8)
+    ax.vlines(predicted, band.lower, band.upper, "C0", linewidth=5, alpha=0.35, label="replicates")
+    ax.plot(predicted, observed, "ko", markersize=4, label="observed")
+    ax.set(xscale="log", yscale="log")
+    return finish(ax, "predicted probability", "share chosen", legend="")
+
+
+def uniform_quantiles(grid: np.ndarray, band: Band, limit: float, ax: Axes | None = None) -> Axes:
+    """An empirical CDF less the uniform one, against the band that a uniform sample stays in."""
+    ax = axes_or_new(ax)
+    ax.axhspan(-limit, limit, color="0.9", label="uniform")
+    return bands(grid, {"residuals": band}, ("PIT", "empirical CDF minus uniform", ""), "", ax)
+
+
+def replicated_statistic(
+    observed: np.ndarray, replicated: np.ndarray, label: str, title: str, ax: Axes | None = None
+) -> Axes:
+    ax = axes_or_new(ax)
+    edges = np.histogram_bin_edges(np.concatenate([observed, replicated]), 40).tolist()
+    ax.hist(replicated, edges, color="C0", alpha=0.5, label="replicates")
+    ax.hist(observed, edges, color="k", histtype="step", label="observed")
+    return finish(ax, label, "draws", title, "")

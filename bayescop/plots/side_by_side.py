@@ -1,0 +1,65 @@
+"""Figures that set models or coefficients side by side."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayescop.plots.axes import axes_or_new, finish, text
+from bayescop.plots.curves import Band
+
+
+def intervals(
+    rows: Sequence[str],
+    series: Mapping[str, Band],
+    label: str = "",
+    ax: Axes | None = None,
+    legend: str = "",
+) -> Axes:
+    """A point and an interval in each row, for each series."""
+    ax = axes_or_new(ax, (6, 1.2 + len(rows) * (0.1 + 0.12 * len(series))))
+    offsets = np.linspace(-0.4, 0.4, len(series) + 2)[1:-1]
+    for offset, (name, band) in zip(offsets, series.items(), strict=True):
+        y = np.arange(len(rows)) + offset
+        (points,) = ax.plot(band.centre, y, "o", markersize=4, label=text(name) or None)
+        ax.hlines(y, band.lower, band.upper, points.get_color())
+    if ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
+        ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+    ax.set_yticks(range(len(rows)), [text(row) for row in rows])
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    return finish(ax, label, legend=legend)
+
+
+def comparison(
+    names: Sequence[str],
+    difference: np.ndarray,
+    error: np.ndarray,
+    margin: float,
+    label: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each model's difference from the best ± 2 standard errors, over the zone of no clear win."""
+    ax = intervals(
+        names, {"": Band(difference, difference - 2 * error, difference + 2 * error)}, label, ax
+    )
+    ax.axvspan(*sorted((0, margin)), color="0.92", zorder=0)
+    return ax
+
+
+def heat_map(
+    rows: Sequence,
+    columns: Sequence,
+    values: np.ndarray,
+    labels: tuple[str, str, str],
+    ax: Axes | None = None,
+) -> Axes:
+    """The highest values are brightest. `labels` are for x, y and the title."""
+    ax = axes_or_new(ax, (4.4, 4))
+    image = ax.imshow(values, origin="lower", cmap="viridis")
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            ink = "k" if image.norm(value) > 0.6 else "w"
+            ax.text(column, row, f"{value:.1f}", ha="center", va="center", color=ink)
+    ax.set_xticks(range(len(columns)), [text(column) for column in columns])
+    ax.set_yticks(range(len(rows)), [text(row) for row in rows])
+    return finish(ax, *labels)
