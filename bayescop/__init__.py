@@ -1,0 +1,55 @@
+"""Bayesian copula duration models for PyMC."""
+
+from bayescop import plots
+from bayescop.copulas import copula
+from bayescop.copulas.amh import AMH
+from bayescop.copulas.base import Copula
+from bayescop.copulas.chesneau import Chesneau
+from bayescop.copulas.clayton import Clayton
+from bayescop.copulas.fgm import FGM
+from bayescop.copulas.frank import Frank
+from bayescop.copulas.gaussian import Gaussian
+from bayescop.copulas.gumbel import Gumbel
+from bayescop.copulas.independence import Independence
+from bayescop.copulas.joe import Joe
+from bayescop.copulas.normal_mode import NormalMode
+from bayescop.copulas.plackett import Plackett
+from bayescop.errors import FitError, FitWarning, InputError
+from bayescop.likelihoods import distributions
+from bayescop.models.choice_duration import ChoiceDuration
+from bayescop.models.multi_spell import MultiSpell
+from bayescop.parameters.priors import Prior
+from bayescop.results.fit import Fit
+from bayescop.results.maximum_likelihood import MaximumLikelihood
+from bayescop.workflow.comparing import compare
+from bayescop.workflow.loading import load
+from bayescop.workflow.sweeping import sweep
+
+__all__ = [
+    "AMH",
+    "FGM",
+    "Chesneau",
+    "ChoiceDuration",
+    "Clayton",
+    "Copula",
+    "Fit",
+    "FitError",
+    "FitWarning",
+    "Frank",
+    "Gaussian",
+    "Gumbel",
+    "Independence",
+    "InputError",
+    "Joe",
+    "MaximumLikelihood",
+    "MultiSpell",
+    "NormalMode",
+    "Plackett",
+    "Prior",
+    "compare",
+    "copula",
+    "distributions",
+    "load",
+    "plots",
+    "sweep",
+]

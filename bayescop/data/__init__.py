@@ -1,0 +1,1 @@
+"""Formulas, checks and packing: frames in, plain arrays out."""

@@ -1,0 +1,69 @@
+"""Check choice sets, and find the alternatives that can share one computation."""
+
+import numpy as np
+from scipy import sparse
+
+from bayescop.data.table import Table, listed
+from bayescop.errors import InputError
+from bayescop.likelihoods.observations import Groups
+from bayescop.ops import tape
+from bayescop.ops.formula import Values
+
+
+def read_chosen(table: Table, name: str, groups: Groups, group: str) -> np.ndarray:
+    """The chosen row of each set."""
+    rows = np.flatnonzero(table.flags(name, "the alternative was chosen"))
+    counts = np.bincount(groups.codes[rows], minlength=len(groups))
+    for bad, problem in (
+        (counts == 0, "no alternative"),
+        (counts > 1, "more than one alternative"),
+    ):
+        if bad.any():
+            raise InputError(
+                f"Column {name!r} marks {problem} as chosen where {group!r} is "
+                f"{listed(groups.labels[bad])}. Each set needs exactly one."
+            )
+    return rows[np.argsort(groups.codes[rows])]
+
+
+def distinct_rows(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each kind, and each row's kind. Rows are told apart by a 64-bit hash."""
+    keys = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
+    mixed = matrix.data.view(np.uint64) ^ keys[matrix.indices]
+    for shift, factor in (
+        (30, 0xBF58476D1CE4E5B9),
+        (27, 0x94D049BB133111EB),
+        (31, 1),
+    ):  # SplitMix64
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed, out=mixed)])
+    _, rows, kinds = np.unique(
+        np.diff(totals[matrix.indptr]), return_index=True, return_inverse=True
+    )
+    return rows, kinds
+
+
+class Patterns:
+    """A matrix as its few distinct patterns of dummies, plus its continuous columns."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        is_continuous = np.zeros(matrix.shape[1], bool)
+        is_continuous[matrix.indices[matrix.data != 1]] = True
+        self.continuous, self.dummies = (
+            np.flatnonzero(is_continuous),
+            np.flatnonzero(~is_continuous),
+        )
+        self.continuous_matrix, dummies = matrix[:, self.continuous], matrix[:, self.dummies]
+        rows, self.pattern_of = distinct_rows(dummies)
+        self.patterns = dummies[rows]
+
+    def times(self, coefficients: Values, rows: np.ndarray) -> Values:
+        """`matrix[rows] @ coefficients`."""
+        used, position = np.unique(self.pattern_of[rows], return_inverse=True)
+        parts = []
+        if len(self.dummies) or not len(self.continuous):
+            parts.append(tape.linear(self.patterns[used], coefficients[self.dummies])[position])
+        if len(self.continuous):
+            parts.append(tape.linear(self.continuous_matrix[rows], coefficients[self.continuous]))
+        return tape.add_up(parts)

@@ -1,0 +1,220 @@
+"""Design matrices: a formula's fixed terms, then an indicator for each level of a group effect."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from math import prod
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from scipy import linalg, sparse
+
+from bayescop.data.formulas import ParsedFormula
+from bayescop.data.limits import check_size
+from bayescop.data.table import Table, listed
+from bayescop.errors import FitWarning, InputError
+
+
+class Design:
+    """The matrix of a formula on the fitted rows, and the means to build it for other rows."""
+
+    def __init__(self, formula: ParsedFormula, table: Table, intercept: bool = True) -> None:
+        self.formula = formula
+        factors = [factor for term in formula.terms for factor in term]
+        self._categories = {name for x in factors if x.is_category for name in x.columns}
+        self._computed_with = {name for x in factors if not x.is_lookup for name in x.columns}
+        names = dict.fromkeys(name for factor in factors for name in factor.columns)
+        frame = _frame({name: self._covariate(table, name) for name in names}, table)
+        self._levels = {x: frame[x].cat.categories for x in names if frame[x].dtype == "category"}
+        self._names = list(names)
+        self._check_width(frame)
+        fixed = self._materialise(formula.fixed, frame, table)
+        self._spec, terms = fixed.model_spec, list(fixed.model_spec.column_names)
+        if intercept and terms[:1] != ["Intercept"]:
+            raise InputError(
+                f"The formula {formula} needs its intercept; without one, the fit would "
+                "depend on the outcome's unit."
+            )
+        self._first = int(not intercept and terms[:1] == ["Intercept"])
+        self.terms = terms[self._first :]
+        self.effects: dict[str, pd.Index] = {}
+        for name, is_multiple in formula.group_effects:
+            self.effects[name] = _members(table, name, is_multiple)[1].categories
+            check_size(
+                len(self.effects[name]),
+                "levels of a group effect",
+                f"Column {name!r}",
+                "Use coarser groups.",
+            )
+        self.matrix = self._with_effects(fixed, table)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self._names, *self.effects]
+
+    @cached_property
+    def fixed(self) -> sparse.csr_array:
+        return self.matrix[:, : len(self.terms)] if self.effects else self.matrix
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return self.fixed.mean(axis=0)
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """A typical change in each column: the step of a two-valued one, else the standard deviation."""
+        columns, rows = self.fixed.tocsc(), self.fixed.shape[0]
+        scales = np.ones(len(self.terms))
+        for index, mean in enumerate(self.means):
+            stored = columns.data[columns.indptr[index] : columns.indptr[index + 1]]
+            values = np.append(stored, np.zeros(int(len(stored) < rows)))
+            if ((values == values.min()) | (values == values.max())).all():
+                scales[index] = np.ptp(values) or 1.0
+            else:
+                squares = np.sum((stored - mean) ** 2) + (rows - len(stored)) * mean**2
+                scales[index] = np.sqrt(squares / rows)
+        return scales
+
+    def of(self, table: Table) -> sparse.csr_array:
+        """The matrix for new rows. A missing group stands for a typical one, with no effect."""
+        columns = {
+            name: _in_levels(table, name, table.labels(name), self._levels[name])
+            if name in self._levels
+            else table.numbers(name)
+            for name in self._names
+        }
+        fixed = self._materialise(self._spec, _frame(columns, table), table)
+        return self._with_effects(fixed, table, new=True)
+
+    def check_identified(
+        self, rows: np.ndarray | None = None, baseline: np.ndarray | None = None, within: str = ""
+    ) -> None:
+        """Refuse columns that don't vary, or not independently, between `rows` and `baseline`."""
+        first = int(self.terms[:1] == ["Intercept"])
+        terms, matrix = np.array(self.terms[first:]), self.fixed[:, first:]
+        if within:  # dummies of alternatives that this sample never offers do no harm
+            is_used = np.bincount(matrix.indices, minlength=len(terms)) > 0
+            if not is_used.all():
+                message = f"{listed(terms[~is_used])} is 0 in every row, so its coefficient keeps its prior."
+                warnings.warn(message, FitWarning, stacklevel=5)
+            terms, matrix = terms[is_used], matrix[:, is_used]
+        if len(terms) == 0:
+            return
+        if rows is None or baseline is None:
+            rows, baseline = np.arange(matrix.shape[0]), np.zeros(matrix.shape[0], int)
+        gram = np.zeros((len(terms), len(terms)))
+        for start in range(0, len(baseline), 200_000):
+            part = slice(start, start + 200_000)
+            changes = matrix[rows[part]] - matrix[baseline[part]]
+            gram += (changes.T @ changes).toarray()
+        lengths = np.sqrt(np.diag(gram))
+        if (lengths == 0).any():
+            raise InputError(
+                f"{listed(terms[lengths == 0])} in {self.formula} is constant{within}, so its "
+                "effect can't be estimated. Drop it, or interact it with a column that varies."
+            )
+        values, vectors = linalg.eigh(gram / np.outer(lengths, lengths), subset_by_index=[0, 0])
+        if values[0] < 1e-12:
+            raise InputError(
+                f"{listed(terms[abs(vectors[:, 0]) > 1e-4], 8)} in {self.formula} are "
+                f"collinear{within}: one is a combination of the others. Drop one of them."
+            )
+
+    def _covariate(self, table: Table, name: str) -> np.ndarray | pd.Categorical:
+        values = table.covariate(name, name in self._categories)
+        if isinstance(values, np.ndarray) and name not in self._computed_with:
+            flags = values == 1
+            return flags.view(np.int8) if (flags == values).all() else values  # dummies stay small
+        return values
+
+    def _check_width(self, frame: pd.DataFrame) -> None:
+        """Before building anything, since an id used as a covariate would exhaust memory."""
+        for name, levels in self._levels.items():
+            remedy = f"If it is an id, leave it out or write (1|{name})."
+            check_size(
+                len(levels) - 1, "design columns", f"Column {name!r}, as a category,", remedy
+            )
+            if len(levels) == 1:
+                raise InputError(
+                    f"Column {name!r} is always {listed(levels)}, so its effect can't be estimated. "
+                    "Drop it from the formula."
+                )
+        widths = (
+            prod(len(self._levels.get(name, "x")) for factor in term for name in factor.columns)
+            for term in self.formula.terms
+        )
+        check_size(
+            sum(widths) - 1,
+            "design columns",
+            f"The formula {self.formula}",
+            "Use fewer terms or levels.",
+        )
+
+    def _materialise(
+        self, spec: object, frame: pd.DataFrame, table: Table
+    ) -> formulaic.ModelMatrix:
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
+                matrix = formulaic.model_matrix(
+                    spec, frame, context={}, output="sparse", na_action="ignore"
+                )
+        except (
+            FormulaicError,
+            formulaic.errors.DataMismatchWarning,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise InputError(f"Can't evaluate the formula {self.formula}: {error}") from None
+        if not np.isfinite(matrix.data).all():
+            cells = matrix.tocoo()
+            column = cells.col[~np.isfinite(cells.data)][0]
+            bad = ~np.isfinite(matrix[:, [column]].toarray()[:, 0])
+            name = matrix.model_spec.column_names[column]
+            table.refuse(name, bad, "is not finite", "Change the transformation or those rows.")
+        return matrix
+
+    def _with_effects(
+        self, fixed: formulaic.ModelMatrix, table: Table, new: bool = False
+    ) -> sparse.csr_array:
+        blocks = [sparse.csc_array(fixed.__wrapped__, dtype=float)[:, self._first :]]
+        for name, is_multiple in self.formula.group_effects:
+            known = np.flatnonzero(table.raw(name).notna()) if new else np.arange(len(table))
+            shape = (len(table), len(self.effects[name]))
+            if len(known) == 0:
+                blocks.append(sparse.csc_array(shape))
+                continue
+            part = table.take(known)
+            rows, members = _members(part, name, is_multiple)
+            codes = _in_levels(part.take(rows), name, members, self.effects[name]).codes
+            blocks.append(sparse.csc_array((np.ones(len(rows)), (known[rows], codes)), shape))
+        matrix = sparse.hstack(blocks, format="csc").tocsr()
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def _frame(columns: dict[str, object], table: Table) -> pd.DataFrame:
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
+
+
+def _members(table: Table, name: str, is_multiple: bool) -> tuple[np.ndarray, pd.Categorical]:
+    """The row of each membership, and its group. Several are separated by spaces."""
+    labels = table.labels(name)
+    if not is_multiple:
+        return np.arange(len(table)), labels
+    members = pd.Series(labels.astype(str)).str.split().explode()
+    return members.index.to_numpy(), pd.Categorical(members)
+
+
+def _in_levels(table: Table, name: str, labels: pd.Categorical, levels: pd.Index) -> pd.Categorical:
+    codes = levels.get_indexer(labels.categories)[labels.codes]
+    table.refuse(
+        name,
+        codes < 0,
+        f"has the level {listed(labels[codes < 0].unique())}, which the fit never saw,",
+        f"Its levels are {listed(levels, 10)}.",
+    )
+    return pd.Categorical.from_codes(codes, levels)

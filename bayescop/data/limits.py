@@ -1,0 +1,20 @@
+"""The sizes beyond which input is refused at once, rather than after hours or out of memory."""
+
+from bayescop.errors import InputError
+
+LIMITS = {
+    "rows": 20_000_000,
+    "spells in one unit": 5_000,
+    "design columns": 2_000,
+    "design cells": 250_000_000,
+    "levels of a group effect": 20_000,
+    "risks": 50,
+    "ordinal levels": 50,
+}
+
+
+def check_size(count: int, what: str, where: str, remedy: str) -> None:
+    if count > LIMITS[what]:
+        raise InputError(
+            f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}. {remedy}"
+        )

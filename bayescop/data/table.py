@@ -1,0 +1,191 @@
+"""A user's frame, read one column at a time with errors that name the column, rows and remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from bayescop.data.limits import check_size
+from bayescop.errors import InputError
+
+NUMBER_AS_TEXT = r"\s*[-+−(]?[$€£]?\s*[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
+MISSING_AS_TEXT = ["", ".", "-", "?", "#n/a", "n/a", "nan", "null"]
+
+
+def listed(items: Iterable[Any], most: int = 5) -> str:
+    items = [x.item() if isinstance(x, np.generic) else x for x in items]
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(repr(x) if isinstance(x, str) else str(x) for x in items[:most]) + more
+
+
+class Table:
+    """`used` collects the columns that were read, which is all that a saved model needs."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            data = _from_mapping(data)
+        elif not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):
+            data = data.to_pandas()
+        if not isinstance(data, pd.DataFrame):
+            raise InputError(f"Expected a pandas or polars data frame, not {type(data).__name__}.")
+        if len(data) == 0:
+            raise InputError("The data frame has no rows.")
+        check_size(len(data), "rows", "The data frame", "Fit a random sample of the units.")
+        self.frame = data
+        self.used: dict[str, None] = {}
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def take(self, rows: np.ndarray) -> Table:
+        part = Table(self.frame.iloc[rows])
+        part.used = self.used
+        return part
+
+    def refuse(self, name: str, bad: Any, problem: str, remedy: str) -> None:
+        """Raise an error about the rows where `bad` holds, if there are any."""
+        if np.any(bad):
+            self._fail(name, bad, problem, remedy)
+
+    def _fail(self, name: str, bad: Any, problem: str, remedy: str) -> NoReturn:
+        rows = self.frame.index[np.asarray(bad)]
+        where = f"row{'s' * (len(rows) > 1)} {listed(rows)}"
+        raise InputError(f"Column {name!r} {problem} in {where}. {remedy}")
+
+    def raw(self, name: str) -> pd.Series:
+        if not isinstance(name, str):
+            raise InputError(f"Give the name of a column, not {type(name).__name__}.")
+        if name not in self.frame.columns:
+            columns = {str(column).strip().lower(): column for column in self.frame.columns}
+            close = [columns[key] for key in get_close_matches(name.lower(), list(columns), 1)]
+            hint = (
+                f"Did you mean {close[0]!r}?"
+                if close
+                else f"It has {listed(columns.values(), 12)}."
+            )
+            raise InputError(f"The data have no column {name!r}. {hint}")
+        column = self.frame[name]
+        if column.ndim > 1:
+            raise InputError(f"More than one column is called {name!r}. Rename or drop the others.")
+        self.used[name] = None
+        return column.infer_objects() if column.dtype == object else column
+
+    def is_numeric(self, name: str) -> bool:
+        column = self.raw(name)
+        kinds = ("boolean", "decimal", "integer", "floating", "mixed-integer-float", "empty")
+        return column.dtype.kind in "biufm" or (
+            column.dtype == object and types.infer_dtype(column) in kinds
+        )
+
+    def numbers(self, name: str, missing: float | None = None) -> np.ndarray:
+        """Finite numbers, with a timedelta in days. `missing` stands in where a value is absent."""
+        column = self.raw(name)
+        if (
+            isinstance(column.dtype, pd.CategoricalDtype)
+            and column.cat.categories.dtype.kind in "biuf"
+        ):
+            column = column.astype(float)
+        elif not self.is_numeric(name):
+            self._refuse_text(name, column)
+        if column.dtype.kind == "m":
+            column = column.astype("timedelta64[us]") / pd.Timedelta(days=1)
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        if missing is not None:
+            return np.where(np.isnan(values), missing, values)
+        if not np.isfinite(values).all():
+            self._refuse_missing(name, np.isnan(values))
+            self._fail(name, np.isinf(values), "is infinite", "Correct or drop those rows.")
+        return values
+
+    def flags(self, name: str, meaning: str) -> np.ndarray:
+        """A column of 0 and 1, or of booleans, in which 1 has this meaning."""
+        values = self.numbers(name) if self.is_numeric(name) else np.asarray(self.labels(name))
+        found = pd.unique(values)
+        if not set(found) <= {0, 1}:
+            example = f"data[{name!r}] = data[{name!r}] == {listed([max(found, key=str)])}"
+            self._fail(
+                name,
+                ~pd.Series(values).isin([0, 1]),
+                f"has the values {listed(sorted(found, key=str))}, and is not 0 or 1",
+                f"It must be 1 or True where {meaning}, and 0 or False elsewhere: recode it, "
+                f"for example with {example.replace('.0', '')}.",
+            )
+        return values == 1
+
+    def labels(self, name: str) -> pd.Categorical:
+        """Categories, in the column's own order if it has one. Whole numbers become integers."""
+        column = self.raw(name)
+        try:
+            labels = pd.Categorical(column).remove_unused_categories()
+        except TypeError:
+            raise InputError(f"Column {name!r} must hold one label a row, not lists.") from None
+        self._refuse_missing(name, labels.isna())
+        levels = pd.Index(labels.categories.tolist())
+        if levels.dtype.kind == "f" and (levels % 1 == 0).all():
+            levels = levels.astype(np.int64)
+        elif levels.dtype.kind == "O":
+            self._refuse_near_duplicates(name, levels.astype(str), labels.codes)
+            levels = levels.astype(str)
+        return pd.Categorical.from_codes(labels.codes, levels)
+
+    def covariate(self, name: str, as_category: bool = False) -> np.ndarray | pd.Categorical:
+        if self.is_numeric(name) and not as_category:
+            return self.numbers(name)
+        column, labels = self.raw(name), self.labels(name)
+        if not (as_category or isinstance(column.dtype, pd.CategoricalDtype)):
+            if column.dtype.kind == "M":
+                self._refuse_text(name, column)
+            if labels.categories.astype(str).str.fullmatch(NUMBER_AS_TEXT).mean() >= 0.5:
+                self._refuse_text(name, column, f" If they are categories, write C({name}).")
+        return labels
+
+    def _refuse_missing(self, name: str, missing: np.ndarray) -> None:
+        self.refuse(name, missing, "is missing", "Fill in the values, or drop those rows yourself.")
+
+    def _refuse_text(self, name: str, column: pd.Series, otherwise: str = "") -> NoReturn:
+        if column.dtype.kind in "Mc":
+            raise InputError(
+                f"Column {name!r} has type {column.dtype}, and must hold real numbers. For dates, "
+                "subtract a starting date."
+            )
+        unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
+        bad = unreadable if unreadable.any() else column.notna()
+        self._fail(
+            name,
+            bad,
+            f"holds text, such as {listed(column[bad].astype(str).unique()[:3])}, rather than numbers",
+            "Convert it to numbers: a decimal comma needs read_csv(decimal=','), thousands need "
+            f"thousands=, and a mark for missing values needs na_values=.{otherwise}",
+        )
+
+    def _refuse_near_duplicates(self, name: str, levels: pd.Index, codes: np.ndarray) -> None:
+        tidy = (
+            levels.str.normalize("NFKC")
+            .str.casefold()
+            .str.replace(r"\s+", " ", regex=True)
+            .str.strip()
+        )
+        self._refuse_missing(name, tidy.isin(MISSING_AS_TEXT)[codes])
+        if tidy.has_duplicates:
+            twins = np.flatnonzero(tidy == tidy[tidy.duplicated()][0])
+            rarest = twins[np.argmin(np.bincount(codes)[twins])]
+            self._fail(
+                name,
+                codes == rarest,
+                f"has labels that differ only by case or spaces, {listed(levels[twins])}, the rarest",
+                "Spell them alike, for example with .str.strip().str.lower().",
+            )
+
+
+def _from_mapping(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Single values stand for every row."""
+    try:
+        has_rows = any(np.ndim(value) for value in columns.values())
+        return pd.DataFrame(dict(columns), index=None if has_rows else [0])
+    except ValueError as error:
+        raise InputError(f"Can't make a table from {list(columns)}: {error}.") from None

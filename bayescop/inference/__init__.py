@@ -1,0 +1,1 @@
+"""NUTS, mode finding, maximum likelihood and diagnostics, for any likelihood on a tape."""

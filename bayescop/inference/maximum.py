@@ -1,0 +1,125 @@
+"""Maximum likelihood, with maxima on a bound and at infinity recognised for what they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayescop.errors import FitError
+from bayescop.inference import optimise
+from bayescop.inference.optimise import Peak
+from bayescop.inference.target import Target
+
+EDGE = 25.0  # a coordinate at which a bounded parameter is within 1e-10 of its bound
+TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Maximum:
+    point: np.ndarray
+    loglik: float
+    covariance: np.ndarray  # of the point, given the coordinates on a bound
+    on_bound: np.ndarray
+    others: tuple[Peak, ...]  # lower local maxima along θ
+
+
+def maximise(target: Target, robust: bool = False) -> Maximum:
+    with optimise.single_threaded_blas():
+        best, *others = _peaks(target, optimise.first_peak(target))
+        on_bound, precision = _inspect(target, best)
+        return _with_covariance(
+            best, on_bound, precision, others, _scores(target, best) if robust else None
+        )
+
+
+def maximise_in_two_stages(target: Target, margins: Target) -> Maximum:
+    """The margins as if outcomes were independent, then θ alone. Errors allow for both stages."""
+    with optimise.single_threaded_blas():
+        first = _peaks(margins, optimise.first_peak(margins))[0]
+        shared = np.arange(margins.dimension)  # the dependence comes last in every space
+        own = np.arange(margins.dimension, target.dimension)
+        start = np.concatenate([first.point, np.zeros(len(own))])
+        best, *others = _peaks(target, Peak(start, 0.0), own)
+        on_bound, precision = _inspect(target, best, own)
+        on_bound[shared], margin_precision = _inspect(margins, first)
+        precision[shared] = np.pad(margin_precision, ((0, 0), (0, len(own))))
+        scores = _scores(target, best)
+        scores[shared] = _scores(margins, first)
+        return _with_covariance(best, on_bound, precision, others, scores)
+
+
+def _peaks(target: Target, first: Peak, free: np.ndarray | None = None) -> list[Peak]:
+    """Local maxima, the best first, from a start at each peak of the profile along θ."""
+    function, index = target.value_and_gradient, target.theta_index
+    free = np.arange(target.dimension) if free is None else free
+    if index is None:
+        return [optimise.summit(function, first.point, free, TOLERANCE)]
+    rest = free[free != index]
+    scanned = optimise.profile(target, first, rest)
+    lower, upper = target.space.parameters["theta"].pieces[0].bounds
+    edges = {0: -EDGE} if np.isfinite(lower) else {}
+    edges |= {len(scanned) - 1: EDGE} if np.isfinite(upper) else {}
+    peaks: list[Peak] = []
+    for top in optimise.local_maxima(np.array([peak.value for peak in scanned])):
+        peak = optimise.summit(function, scanned[top].point, free, TOLERANCE)
+        if top in edges:
+            start = peak.point.copy()
+            start[index] = edges[top]
+            on_edge = optimise.summit(function, start, rest, TOLERANCE)
+            peak = on_edge if on_edge.value > peak.value - 10 * TOLERANCE else peak
+        if all(abs(peak.point[index] - other.point[index]) > 0.01 for other in peaks):
+            peaks.append(peak)
+    return sorted(peaks, key=lambda peak: -peak.value)
+
+
+def _inspect(
+    target: Target, peak: Peak, free: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which coordinates sit on a bound, and the curvature. Raises if the maximum is at infinity."""
+    function = target.value_and_gradient
+    precision = optimise.curvature(function, peak.point, central=True)
+    on_bound = (
+        target.space.is_bounded & (np.abs(np.diag(precision)) < 1e-4) & (np.abs(peak.point) > 5)
+    )
+    inner = np.setdiff1d(
+        np.arange(target.dimension) if free is None else free, np.flatnonzero(on_bound)
+    )
+    values, vectors = np.linalg.eigh(precision[np.ix_(inner, inner)])
+    drifting = np.zeros(target.dimension, bool)
+    for value, vector in zip(values[values < 1e-3], vectors.T, strict=False):
+        step = np.zeros(target.dimension)
+        step[inner] = 2 * vector
+        if max(function(peak.point + step)[0], function(peak.point - step)[0]) > peak.value - max(
+            1e-5, value / 5
+        ):
+            drifting |= np.abs(step) > 0.2
+    if drifting.any():
+        names = ", ".join(np.array(target.space.labels)[target.space.is_free][drifting][:8])
+        raise FitError(
+            f"No finite maximum-likelihood estimate exists: the likelihood never falls along {names}. "
+            "This is what separation does, as when a category is never chosen or has no events. "
+            "Drop or merge such terms, or use fit(), whose priors keep them finite."
+        )
+    return on_bound, precision
+
+
+def _scores(target: Target, peak: Peak) -> np.ndarray:
+    """The derivative of each unit's term (columns) in each coordinate (rows)."""
+    steps = 1e-5 * np.eye(target.dimension)
+    return (
+        target.density.terms(peak.point + steps) - target.density.terms(peak.point - steps)
+    ) / 2e-5
+
+
+def _with_covariance(
+    peak: Peak,
+    on_bound: np.ndarray,
+    precision: np.ndarray,
+    others: list[Peak],
+    scores: np.ndarray | None,
+) -> Maximum:
+    inner = np.ix_(~on_bound, ~on_bound)
+    covariance = np.zeros_like(precision)
+    covariance[inner] = np.linalg.inv(precision[inner])
+    if scores is not None:
+        covariance = covariance @ (scores @ scores.T) @ covariance.T
+    return Maximum(peak.point, peak.value, covariance, on_bound, tuple(others))

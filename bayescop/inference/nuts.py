@@ -1,0 +1,113 @@
+"""One run of nutpie's NUTS on a program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import nutpie
+import pyarrow as pa
+from nutpie.compiled_pyfunc import from_pyfunc
+
+from bayescop.errors import FitError, InputError
+from bayescop.ops.program import CORES, Program
+
+WHITENED_TUNE = 150
+STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "mean_tree_accept": "acceptance_rate",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "depth": "tree_depth",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    draws: int
+    chains: int
+    tune: int
+    target_accept: float
+    cores: int
+    progressbar: bool
+
+    @classmethod
+    def of(
+        cls,
+        draws: int = 1000,
+        chains: int = 4,
+        tune: int | None = None,
+        target_accept: float = 0.8,
+        cores: int | None = None,
+        progressbar: bool = False,
+    ) -> Self:
+        tune, cores = WHITENED_TUNE if tune is None else tune, CORES if cores is None else cores
+        for name, value, least in (
+            ("draws", draws, 20),
+            ("chains", chains, 1),
+            ("tune", tune, 20),
+            ("cores", cores, 1),
+        ):
+            if not isinstance(value, Integral) or value < least:
+                raise InputError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}."
+                )
+        if not 0 < target_accept < 1:
+            raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+        return cls(
+            int(draws),
+            int(chains),
+            int(tune),
+            float(target_accept),
+            int(min(cores, chains)),
+            progressbar,
+        )
+
+
+def run_nuts(
+    program: Program,
+    dimension: int,
+    start: Callable[[np.random.Generator], np.ndarray],
+    settings: Settings,
+    seed: int,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Draws by chain, and the sampler's statistics. An interrupted run raises and returns nothing."""
+    model = from_pyfunc(
+        dimension,
+        lambda: program.new_workspace().value_and_gradient,
+        lambda *_: lambda point: {"point": point},
+        [np.dtype(float)],
+        [(dimension,)],
+        ["point"],
+        make_initial_point_fn=lambda seed: start(np.random.default_rng(seed)),
+    )
+    sampler = nutpie.sample(
+        model,
+        draws=settings.draws,
+        tune=settings.tune,
+        chains=settings.chains,
+        cores=settings.cores,
+        seed=seed,
+        target_accept=settings.target_accept,
+        progress_bar=settings.progressbar,
+        save_warmup=False,
+        return_raw_trace=True,
+        blocking=False,  # a blocking call would answer Ctrl-C with a partial trace
+    )
+    try:
+        draws, statistics = sampler.wait().get_arrow_trace()
+    except RuntimeError as error:
+        raise FitError(f"The sampler stopped: {str(error).splitlines()[0]}") from error
+    except BaseException:
+        sampler.cancel()
+        raise
+
+    def kept(batches: Any, name: str) -> list[pa.Array]:
+        return [pa.record_batch(batch).column(name)[-settings.draws :] for batch in batches]
+
+    points = np.array([chain.flatten() for chain in kept(draws, "point")])
+    named = {ours: np.array(kept(statistics, theirs)) for theirs, ours in STATISTICS.items()}
+    return points.reshape(settings.chains, settings.draws, dimension), named

@@ -1,0 +1,155 @@
+"""Maxima, curvature, and the profile along θ that shows whether there are several."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, sparse, special
+from threadpoolctl import ThreadpoolController
+
+from bayescop.errors import FitError
+from bayescop.inference.target import Target, ValueAndGradient
+
+LARGEST_DENSE = 1_000  # beyond this many parameters a dense Hessian costs more than it saves
+SCAN = special.logit([0.003, 0.02, 0.07, *np.linspace(0.15, 0.85, 9), 0.93, 0.98, 0.997])
+
+
+class Peak(NamedTuple):
+    point: np.ndarray
+    value: float
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager:
+    """The matrices here are small, and BLAS's idle threads would spin against the chains."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def climb(
+    function: ValueAndGradient,
+    start: np.ndarray,
+    directions: np.ndarray | sparse.sparray,
+    tolerance: float = 0.01,
+    steps: int = 500,
+) -> Peak:
+    """Maximise over `start + directions @ y` by L-BFGS, until every slope is below `tolerance`."""
+    best = Peak(start, function(start)[0])
+    if not np.isfinite(best.value):
+        return Peak(start, -np.inf)
+    penalty = abs(best.value) + 1e3 - best.value  # a finite wall lets the line search back off
+
+    def objective(y: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
+        point = start + directions @ y
+        value, gradient = function(point)
+        if not (-value < penalty and np.isfinite(value + gradient.sum())):
+            return penalty, np.zeros_like(y)
+        if value >= best.value:
+            best = Peak(point, value)
+        return -value, -(gradient @ directions)
+
+    with np.errstate(all="ignore"):
+        origin = np.zeros(directions.shape[1])
+        if len(origin):
+            optimize.fmin_l_bfgs_b(
+                objective, origin, m=20, factr=10, pgtol=tolerance, maxiter=steps
+            )
+    return best
+
+
+def curvature(function: ValueAndGradient, point: np.ndarray, central: bool = False) -> np.ndarray:
+    """Minus the Hessian, by differences of gradients."""
+    steps, here = 1e-5 * np.eye(len(point)), function(point)[1]
+    rows = [
+        (function(point - step)[1] - function(point + step)[1]) / 2
+        if central
+        else here - function(point + step)[1]
+        for step in steps
+    ]
+    matrix = np.nan_to_num(np.array(rows), posinf=0, neginf=0) / 1e-5
+    return (matrix + matrix.T) / 2
+
+
+def whitening(precision: np.ndarray, floor: float = 0.1) -> np.ndarray:
+    """The inverse square root. A flat or convex direction gets a step of moderate size."""
+    values, vectors = np.linalg.eigh(precision)
+    return vectors / np.sqrt(np.maximum(np.abs(values), floor)) @ vectors.T
+
+
+def directions_at(
+    function: ValueAndGradient, point: np.ndarray, free: np.ndarray
+) -> np.ndarray | sparse.sparray:
+    """Directions among the `free` coordinates in which the function has about unit curvature."""
+    axes = sparse.eye_array(len(point), format="csc")[:, free]
+    if len(point) > LARGEST_DENSE:
+        return axes
+    return axes @ whitening(curvature(function, point)[np.ix_(free, free)])
+
+
+def summit(
+    function: ValueAndGradient,
+    start: np.ndarray,
+    free: np.ndarray | None = None,
+    tolerance: float = 0.01,
+) -> Peak:
+    """Climb, measure the curvature, and climb again in whitened coordinates, until nothing is gained."""
+    free = np.arange(len(start)) if free is None else free
+    peak = Peak(start, -np.inf)
+    for _ in range(6):
+        last, peak = (
+            peak,
+            climb(function, peak.point, directions_at(function, peak.point, free), tolerance, 60),
+        )
+        if not peak.value - last.value > 100 * tolerance:
+            break
+    return peak
+
+
+def first_peak(target: Target) -> Peak:
+    """The maximum over everything but θ, from the model's own starting values."""
+    start, free = np.zeros(target.dimension), np.arange(target.dimension)
+    if target.theta_index is not None:
+        start[target.theta_index], free = (
+            _near_independence(target),
+            np.delete(free, target.theta_index),
+        )
+    axes = sparse.eye_array(target.dimension, format="csc")[:, free]
+    peak = climb(target.value_and_gradient, start, axes if len(start) > 100 else axes.toarray())
+    if not np.isfinite(peak.value):
+        raise FitError(
+            "The log density is not finite at the starting values. Look for extreme times or "
+            "covariates, and for priors that exclude ordinary values."
+        )
+    return peak
+
+
+def profile(target: Target, first: Peak, free: np.ndarray) -> list[Peak]:
+    """The maximum over `free` with θ's coordinate at each value of SCAN, outward from `first`."""
+    index, function = target.theta_index, target.value_and_gradient
+    directions = directions_at(function, first.point, free)
+    middle = int(np.argmin(np.abs(SCAN - first.point[index])))
+    peaks = [first] * len(SCAN)
+    for order in (range(middle, len(SCAN)), range(middle - 1, -1, -1)):
+        point = first.point
+        for position in order:
+            point = point.copy()
+            point[index] = SCAN[position]
+            peaks[position] = climb(function, point, directions, tolerance=0.03, steps=20)
+            point = peaks[position].point
+    return peaks
+
+
+def local_maxima(heights: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([[-np.inf], heights, [-np.inf]])
+    return np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+
+
+def _near_independence(target: Target) -> float:
+    """A value of θ's coordinate at or near independence, where the margins are easy to fit."""
+    piece = target.space.parameters["theta"].pieces[0]
+    return float(SCAN[np.argmin(np.abs(piece.link.value(SCAN) - piece.neutral))])

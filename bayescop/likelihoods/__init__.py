@@ -1,0 +1,1 @@
+"""Likelihood terms, simulators, and distributions for anyone's `pm.Model`."""

@@ -1,0 +1,94 @@
+"""What is known about each outcome, and which rows belong together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayescop.ops.segments import rows_in, starts_of
+
+
+class Outcomes(NamedTuple):
+    """Each row ended by `cause` (from 1) within (time, upper], or is censored (0) at `time`.
+
+    An exact time has `upper` equal to `time`, as a censored one does. `entry` is when watching began.
+    """
+
+    time: np.ndarray
+    cause: np.ndarray
+    upper: np.ndarray
+    entry: np.ndarray
+
+    @classmethod
+    def exact(cls, time: np.ndarray, cause: np.ndarray) -> Outcomes:
+        return cls(time, cause, time, np.zeros_like(time))
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, np.ndarray]) -> Outcomes:
+        time = fields["time"]
+        entry = fields.get("entry", np.zeros_like(time))
+        return cls(time, fields["cause"].astype(int), fields.get("upper", time), entry)
+
+    def to_fields(self) -> dict[str, np.ndarray]:
+        """Leaving out the fields that say nothing."""
+        wanted = [True, True, self.is_interval.any(), self.entry.any()]
+        return {name: x for name, x, keep in zip(self._fields, self, wanted, strict=True) if keep}
+
+    def take(self, rows: np.ndarray) -> Outcomes:
+        return Outcomes(*(field[..., rows] for field in self))
+
+    @property
+    def is_interval(self) -> np.ndarray:
+        return self.upper > self.time
+
+    @property
+    def typical(self) -> np.ndarray:
+        """One time for each row, to scale priors by."""
+        return (self.time + self.upper) / 2
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows by group. Groups are in the order of their labels, whatever the order of the rows."""
+
+    labels: pd.Index
+    codes: np.ndarray
+    order: np.ndarray
+
+    @classmethod
+    def of(cls, ids: Sequence | np.ndarray | pd.Series, within: np.ndarray | None = None) -> Groups:
+        codes, labels = pd.factorize(pd.Series(ids), sort=True)
+        order = np.lexsort((codes,) if within is None else (within, codes))
+        return cls(pd.Index(np.asarray(labels)), codes, order)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return starts_of(self.sizes)
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        return self.order[self.starts[:-1]]
+
+    @property
+    def last_rows(self) -> np.ndarray:
+        return self.order[self.starts[1:] - 1]
+
+    def rows(self, groups: np.ndarray) -> np.ndarray:
+        """The rows of these groups, one group after another."""
+        return self.order[rows_in(self.starts, groups)]
+
+    def logsumexp(self, values: np.ndarray) -> np.ndarray:
+        """Over each group's rows, along the last axis."""
+        return np.logaddexp.reduceat(values[..., self.order], self.starts[:-1], axis=-1)

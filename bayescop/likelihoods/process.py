@@ -1,0 +1,65 @@
+"""A data-generating process: a likelihood with one term a unit, and its simulator."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from bayescop.ops.program import Block
+from bayescop.ops.tape import Node, Tape
+
+type Fields = Mapping[str, np.ndarray]
+BLOCK_COST = 40_000  # about what a core's own cache holds
+
+
+class Process:
+    """`values` is a flat vector of `size` parameters: a node, or an array with a row for each draw.
+
+    `observed` has a vector for each field, and `costs` a rough count of each unit's numbers.
+    """
+
+    name: str
+
+    def __init__(self, size: int, observed: Fields, costs: np.ndarray) -> None:
+        self.size, self.observed, self.costs = size, observed, costs
+
+    def terms(self, values: Node, units: np.ndarray, observed: Fields) -> Node:
+        raise NotImplementedError
+
+    def draw(self, values: np.ndarray, rng: np.random.Generator) -> Fields:
+        """Replicates of `observed`, with a leading axis of draws."""
+        raise NotImplementedError
+
+    def as_array(self, fields: Fields) -> np.ndarray:
+        columns = np.broadcast_arrays(*(fields[name] for name in self.observed))
+        return np.stack(columns, axis=-1, dtype=float)
+
+    def as_fields(self, array: np.ndarray) -> Fields:
+        return dict(zip(self.observed, np.moveaxis(array, -1, 0), strict=True))
+
+    def batches(self, units: np.ndarray, cost: float = BLOCK_COST) -> list[np.ndarray]:
+        ends = np.cumsum(self.costs[units])
+        count = -(-ends[-1] // cost)
+        return np.split(units, 1 + np.flatnonzero(np.diff((ends - 1) * count // ends[-1])))
+
+    def blocks_for(
+        self, units: np.ndarray | None = None, observed: Fields | None = None
+    ) -> list[Block]:
+        units = np.arange(len(self.costs)) if units is None else units
+        return [
+            Block(
+                Tape(
+                    partial(self.terms, units=batch, observed=observed or self.observed), self.size
+                )
+            )
+            for batch in self.batches(units)
+        ]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return self.blocks_for()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Blocks hold addresses, which mean nothing in another process.
+        return {name: value for name, value in vars(self).items() if name != "blocks"}

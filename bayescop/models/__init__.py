@@ -1,0 +1,1 @@
+"""The models that users build from a data frame."""

@@ -1,0 +1,206 @@
+"""What the models share: priors, the PyMC model, and the ways to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayescop.copulas.base import Copula, Seed
+from bayescop.data.design import Design
+from bayescop.data.formulas import parse
+from bayescop.data.table import Table
+from bayescop.errors import InputError
+from bayescop.inference.nuts import Settings
+from bayescop.likelihoods.free_variables import register_space
+from bayescop.likelihoods.variables import Observed
+from bayescop.models.dependence import Dependence
+from bayescop.ops.formula import Values
+from bayescop.parameters.parameter import Parameter
+from bayescop.parameters.priors import Prior
+from bayescop.parameters.space import Space
+from bayescop.results.fit import Fit
+from bayescop.results.maximum_likelihood import MaximumLikelihood
+
+
+def _plain(setting: Any) -> Any:
+    """A setting as JSON can hold it."""
+    if isinstance(setting, Copula):
+        return setting.name
+    if isinstance(setting, Mapping):
+        return {str(key): _plain(value) for key, value in setting.items()}
+    if isinstance(setting, list | tuple | set):
+        return [_plain(value) for value in setting]
+    return setting.item() if isinstance(setting, np.generic) else setting
+
+
+class Model:
+    """A model is its data and its `settings`. `_read` checks and packs the data; `_assemble` does
+    the little that depends on the copula, the margins and the priors."""
+
+    row_dimension: ClassVar[str]
+    cheap_settings: ClassVar[set[str]] = {"copula", "margin", "priors"}
+    space: Space
+    process: Any
+    units: pd.Index
+    joining: Dependence
+    is_two_step = False
+
+    def __init__(self, data: Any, **settings: Any) -> None:
+        table = Table(data)
+        self._set(settings)
+        self._read(table)
+        self.data = table.frame[list(table.used)].copy(deep=int(pd.__version__.split(".")[0]) < 3)
+        self._assemble()
+
+    def _set(self, settings: dict[str, Any]) -> None:
+        if not isinstance(settings["priors"] or {}, Mapping):
+            raise InputError(
+                "Give priors by name, as in priors={'beta': bc.Prior('Normal', sigma=1)}."
+            )
+        self._priors = {name: Prior.of(prior) for name, prior in (settings["priors"] or {}).items()}
+        self.settings = _plain(
+            settings | {"priors": {k: x.to_dict() for k, x in self._priors.items()}}
+        )
+
+    def _read(self, table: Table) -> None:
+        raise NotImplementedError
+
+    def _assemble(self) -> None:
+        raise NotImplementedError
+
+    def _describe(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def notes(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def outcome_table(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _dependence_design(self, table: Table) -> Design | None:
+        if self.settings["dependence"] is None:
+            return None
+        design = Design(
+            parse(self.settings["dependence"], needs_response=False), table, intercept=False
+        )
+        design.check_identified()
+        return design if design.matrix.shape[1] else None
+
+    def _set_space(self, *parameters: Parameter) -> None:
+        self.space = Space([*parameters, *self.joining.parameters]).with_priors(self._priors)
+
+    def replace(self, data: Any = None, **changes: Any) -> Self:
+        """The same model with other data or arguments, such as `model.replace(copula="frank")`."""
+        if data is not None or not set(changes) <= self.cheap_settings & set(self.settings):
+            return type(self)(self.data if data is None else data, **self.settings | changes)
+        twin = copy(self)
+        twin._set(self.settings | {"priors": self._priors} | changes)
+        twin._assemble()
+        return twin
+
+    def with_copula(self, copula: str | Copula) -> Self:
+        return self._variant(copula=copula)
+
+    def with_margin(self, margin: Any) -> Self:
+        return self._variant(margin=margin)
+
+    def _variant(self, **changes: Any) -> Self:
+        """As `replace`, but dropping the priors of parameters that the change removes."""
+        plain = self.replace(priors={}, **changes)
+        keys = {piece.key for piece in plain.space.pieces} | set(plain.space.parameters)
+        priors = {key: x for key, x in self._priors.items() if key.partition("[")[0] in keys}
+        return self.replace(priors=priors, **changes) if priors else plain
+
+    def with_frozen_priors(self, priors: Sequence[Prior]) -> Self:
+        """With the priors of `space.pieces` in another model of the same form, whatever its data."""
+        twin = copy(self)
+        twin.space = self.space.with_piece_priors(priors)
+        return twin
+
+    def trained_on(self, units: np.ndarray) -> Self:
+        """The model for a refit on some units. Designs and priors stay as they are."""
+        return self
+
+    @property
+    def copula(self) -> Copula:
+        return self.joining.copula
+
+    @property
+    def name(self) -> str:
+        return self.copula.name
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Every prior by its name in `priors=`; the first, where outcomes have one each."""
+        return {piece.key: piece.prior for piece in reversed(self.space.pieces)}
+
+    def derived(self, named: Mapping[str, Values]) -> dict[str, Values]:
+        return self.joining.derived(named)
+
+    @property
+    def row_labels(self) -> pd.Index:
+        return self.units
+
+    @cached_property
+    def pymc_model(self) -> pm.Model:
+        """An ordinary PyMC model of the same posterior, with the observed variable `y`."""
+        coords = {self.row_dimension: self.row_labels, "field": list(self.process.observed)}
+        with pm.Model(coords=coords) as model:
+            values = register_space(self.space)
+            for name, value in self.derived(model.named_vars).items():
+                pm.Deterministic(
+                    name,
+                    value,
+                    dims=tuple(self.joining.parameters[0].coords) if value.ndim else None,
+                )
+            Observed(self.process).register("y", values, tuple(coords))
+        return model
+
+    def fit(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        tune: int | None = None,
+        target_accept: float = 0.8,
+        cores: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = True,
+    ) -> Fit:
+        """Sample the posterior by NUTS, and check the result.
+
+        Every mode along θ gets its posterior mass. Warm-up is 150 draws unless `tune` is given, and a
+        run that fails its checks is repeated with a longer one and smaller steps.
+        """
+        return Fit.sample(
+            self, Settings.of(draws, chains, tune, target_accept, cores, progressbar), random_seed
+        )
+
+    def mle(self, method: str = "joint", robust: bool = False) -> MaximumLikelihood:
+        """Maximum likelihood, which ignores the priors.
+
+        `method="two-stage"` fits the margins first and then θ. `robust=True` gives standard errors
+        that are clustered by unit, as two-stage ones always are.
+        """
+        return MaximumLikelihood.estimate(self, method, robust)
+
+    def __repr__(self) -> str:
+        lines = self._describe()
+        if self.joining.design is not None:
+            lines.append(
+                f"dependence: {self.settings['dependence']} (theta is at the covariates' means)"
+            )
+        priors = dict.fromkeys(f"  {piece}" for piece in self.space.pieces)
+        heading = "priors (an intercept's is at the covariates' means):"
+        return "\n  ".join([*lines, heading, *priors])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "pymc_model"}

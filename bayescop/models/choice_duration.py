@@ -1,0 +1,216 @@
+"""A choice among alternatives, joined by a copula to the duration of the one chosen."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayescop import copulas, margins
+from bayescop.copulas.base import Copula
+from bayescop.data.choices import Patterns, distinct_rows, read_chosen
+from bayescop.data.design import Design
+from bayescop.data.formulas import parse
+from bayescop.data.outcomes import read_censor_times, read_durations, read_events
+from bayescop.data.table import Table
+from bayescop.errors import InputError
+from bayescop.inference import optimise
+from bayescop.inference.target import Target
+from bayescop.likelihoods.choice import ChoiceProcess
+from bayescop.likelihoods.logit import ChoiceSets
+from bayescop.likelihoods.observations import Groups
+from bayescop.margins.base import Law, Margin
+from bayescop.models.base import Model
+from bayescop.models.dependence import Dependence
+from bayescop.models.regressions import SLOPE_SD, Regressions
+from bayescop.ops.formula import Values
+from bayescop.ops.special import product
+from bayescop.parameters.parameter import Parameter, Piece
+from bayescop.parameters.priors import Prior
+
+TWO_STEP = "two-step"
+
+
+class ChoiceDuration(Model):
+    """Fukumoto's model: a conditional logit and a censored duration, joined by any copula.
+
+    Parameters
+    ----------
+    data
+        One row for each alternative. The duration's columns are read from the chosen rows only.
+    choice, duration
+        Formulas, such as "formed ~ minority" and "days ~ polarization".
+    group
+        The column that identifies each choice set.
+    event
+        The column that is 1 where the duration ended and 0 where it is censored; None if none is.
+    copula
+        A name or a copula. "independence" is the separate model, and "two-step" puts the estimated
+        choice probability into the duration's formula, with the coefficient `theta`.
+    dependence
+        A formula without a response for covariates on θ.
+    censor_time
+        The column of censoring times, for replicates. Otherwise they are estimated.
+    upper, entry
+        Columns for the upper end of an interval-censored time, and for the time of delayed entry.
+    """
+
+    row_dimension = "group"
+
+    def __init__(
+        self,
+        data: Any,
+        choice: str,
+        duration: str,
+        *,
+        group: str,
+        event: str | None,
+        copula: str | Copula = "gaussian",
+        margin: str = "weibull",
+        dependence: str | None = None,
+        censor_time: str | None = None,
+        upper: str | None = None,
+        entry: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> None:
+        settings = {
+            name: value for name, value in locals().items() if name not in ("self", "__class__")
+        }
+        super().__init__(**settings)
+
+    def _read(self, table: Table) -> None:
+        settings = self.settings
+        choice, duration = parse(settings["choice"]), parse(settings["duration"])
+        self.groups = Groups.of(table.labels(settings["group"]))
+        self.units = self.groups.labels.rename("group")
+        self.chosen = read_chosen(table, choice.response, self.groups, settings["group"])
+        formed = table.take(self.chosen)
+        events = read_events(formed, settings["event"])
+        self.outcomes = read_durations(
+            formed, duration.response, events, settings["upper"], settings["entry"]
+        )
+        self._censor_time = read_censor_times(formed, settings["censor_time"], self.outcomes)
+        self._duration_design, self._theta_design = (
+            Design(duration, formed),
+            self._dependence_design(formed),
+        )
+        self._duration_design.check_identified()
+
+        design = Design(choice, table, intercept=False)
+        if design.matrix.shape[1] == 0:
+            raise InputError(f"The formula {choice} needs a covariate: a choice has no intercept.")
+        kinds = design.matrix
+        if self.outcomes.entry.any():  # then each alternative's own duration matters too
+            kinds = sparse.hstack([kinds, self._duration_design.of(table)], format="csr")
+        self._sets = ChoiceSets.merging(self.groups, distinct_rows(kinds)[1])
+        merged = self._sets.rows
+        design.check_identified(
+            merged, self.chosen[self.groups.codes[merged]], " within every choice set"
+        )
+        self.choice, self._patterns = (
+            Regressions([design], [Margin()], role="choice"),
+            Patterns(design.matrix),
+        )
+
+    def _assemble(self) -> None:
+        self.is_two_step = self.settings["copula"] == TWO_STEP
+        copula = copulas.copula("independence" if self.is_two_step else self.settings["copula"])
+        margin = margins.margin(self.settings["margin"]).fitted_to(self.outcomes.typical)
+        self.durations = Regressions([self._duration_design], [margin])
+        self.joining = Dependence(copula, self._priors, self._theta_design)
+        slope = Parameter("theta", [Piece("theta", Prior("Normal", mu=0, sigma=SLOPE_SD))])
+        self._set_space(
+            *self.choice.parameters, *self.durations.parameters, *[slope] * self.is_two_step
+        )
+        self._build_process()
+        if self.is_two_step:
+            self._estimate_first_step(np.arange(len(self.units)))
+
+    def _build_process(self) -> None:
+        self.process = ChoiceProcess(
+            self,
+            self.space.size,
+            self.copula,
+            self.groups,
+            self._sets,
+            self.chosen,
+            self.outcomes,
+            self._censor_time,
+        )
+
+    def _estimate_first_step(self, units: np.ndarray) -> None:
+        """Each alternative's probability at the choice-only estimate."""
+        separate = self.with_copula("independence")
+        is_pooled = bool(self.choice.designs[0].effects)  # then only the posterior has a maximum
+        space = separate.space if is_pooled else separate.space.without_prior_bounds()
+        target = Target(space, separate.process.blocks_for(units), with_prior=is_pooled)
+        peak = optimise.summit(
+            target.value_and_gradient, optimise.first_peak(target).point, tolerance=1e-6
+        )
+        self.first_step = separate.space.split(space.constrain(peak.point[None]))
+        log_u = separate.process.log_probabilities(space.constrain(peak.point[None]))[0]
+        self._u_hat = np.exp(log_u)[self._sets.entry_of]
+
+    def trained_on(self, units: np.ndarray) -> Self:
+        if not self.is_two_step:
+            return self
+        twin = copy(self)
+        twin._build_process()
+        twin._estimate_first_step(units)
+        return twin
+
+    @property
+    def name(self) -> str:
+        return TWO_STEP if self.is_two_step else super().name
+
+    def utility(self, values: Values, rows: np.ndarray) -> Values:
+        return self._patterns.times(self.choice.coefficients(0, self.space.split(values)), rows)
+
+    def duration(self, values: Values, sets: np.ndarray) -> Law:
+        return self._law(values, self._duration_design.matrix[sets], self.chosen[sets])
+
+    def duration_if_chosen(self, values: Values, rows: np.ndarray) -> Law:
+        return self._law(values, self._every_duration_row[rows], rows)
+
+    @cached_property
+    def _every_duration_row(self) -> sparse.csr_array:
+        return self._duration_design.of(Table(self.data))
+
+    def _law(self, values: Values, matrix: sparse.csr_array, rows: np.ndarray) -> Law:
+        named = self.space.split(values)
+        law = self.durations.law(0, named, matrix)
+        if self.is_two_step:
+            return Law(
+                law.margin, law.eta + product(named["theta"], self._u_hat[rows]), law.parameters
+            )
+        return law
+
+    def dependence(self, values: Values, sets: np.ndarray) -> tuple:
+        return self.joining.at_rows(self.space.split(values), sets)
+
+    @property
+    def outcome_table(self) -> pd.DataFrame:
+        columns = {"alternatives": self.groups.sizes, **self.outcomes._asdict()}
+        return pd.DataFrame(columns, self.units)
+
+    @property
+    def notes(self) -> list[str]:
+        if self.is_two_step:
+            return ["theta is the coefficient of the estimated choice probability in the duration."]
+        if not self.copula.reports_tau:
+            return []
+        return [
+            "Being chosen is a small U, so a positive tau makes chosen durations shorter (the opposite of Heckman's rho)."
+        ]
+
+    def _describe(self) -> list[str]:
+        censored = np.sum(self.outcomes.cause == 0)
+        return [
+            f"ChoiceDuration: {len(self.units):,} choice sets, {len(self.data):,} alternatives, {censored:,} censored",
+            f"choice: {self.choice.designs[0].formula}",
+            f"duration: {self._duration_design.formula} ({self.durations.margins[0].name})",
+            f"copula: {self.name}, joining CDFs",
+        ]

@@ -1,0 +1,64 @@
+"""A copula's parameters in a model, with covariates on θ if wanted."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+
+from bayescop.copulas.base import Copula
+from bayescop.data.design import Design
+from bayescop.errors import InputError
+from bayescop.margins.base import Margin
+from bayescop.models.regressions import Regressions
+from bayescop.ops import tape
+from bayescop.ops.formula import Formula, Values
+from bayescop.parameters.links import Link
+from bayescop.parameters.priors import Prior
+
+_shifted = Formula(lambda base, change: base + change, name="shifted")
+
+
+class Dependence:
+    """With covariates, `theta` is θ at their means, and `beta_theta` acts on the link's scale."""
+
+    def __init__(
+        self,
+        copula: Copula,
+        priors: Mapping[str, Prior],
+        design: Design | None,
+        positive: bool = False,
+    ) -> None:
+        if "theta" in priors and "tau" in priors:
+            raise InputError(
+                "Give a prior for 'theta' or for 'tau', not both: one fixes the other."
+            )
+        self.copula, self.design = copula, design if copula.has_parameters else None
+        self.parameters = copula.parameters("theta" if "theta" in priors else "tau", positive)
+        self._names = [parameter.name for parameter in self.parameters]
+        if self.design is not None:
+            if self.parameters[0].coords:
+                raise InputError(
+                    f"{copula.name} has many amplitudes, so dependence= has no meaning for it."
+                )
+            first = self.parameters[0].pieces[0]
+            self._link = Link.onto(*first.domain, first.scale, first.line)
+            self._slopes = Regressions([self.design], [Margin()], role="theta", slope_sd=1.0)
+            self.parameters = [*self.parameters, *self._slopes.parameters]
+
+    def at_rows(self, named: Mapping[str, Values], rows: np.ndarray) -> tuple:
+        return self.at(named, None if self.design is None else self.design.matrix[rows])
+
+    def at(self, named: Mapping[str, Values], matrix: sparse.csr_array | None) -> tuple:
+        """The copula's parameters at these rows of the design, or at the means without one."""
+        parameters = self.copula.from_sampled(*(named[name] for name in self._names))
+        if self.design is None or matrix is None:
+            return parameters
+        means = np.pad(self.design.means, (0, matrix.shape[1] - len(self.design.means)))
+        change = tape.linear(matrix.toarray() - means, self._slopes.coefficients(0, named))
+        return self._link.value(_shifted(self._link.inverse(parameters[0]), change)), *parameters[
+            1:
+        ]
+
+    def derived(self, named: Mapping[str, Values]) -> dict[str, Values]:
+        """Such as `tau`, from parameters in their own shapes."""
+        return self.copula.derived(*(named[name] for name in self._names))

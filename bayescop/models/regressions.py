@@ -1,0 +1,181 @@
+"""Linear predictors and margins for one or more outcomes, and the parameters that they need."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayescop.data.design import Design
+from bayescop.margins.base import Law, Margin
+from bayescop.ops import tape
+from bayescop.ops.formula import Values
+from bayescop.ops.segments import starts_of
+from bayescop.parameters.parameter import Parameter, Piece
+from bayescop.parameters.priors import Prior
+
+INTERCEPT_SD, SLOPE_SD = 5.0, 2.5
+
+
+def _stack(name: str, parts: Sequence[Parameter], coords: Mapping[str, Sequence]) -> Parameter:
+    """One parameter from each outcome's own."""
+    offsets = starts_of(np.array([part.free_size for part in parts]))
+    pieces = [
+        replace(piece, index=piece.index + offset)
+        for part, offset in zip(parts, offsets, strict=False)
+        for piece in part.pieces
+    ]
+    if parts[0].mixing is None:
+        return Parameter(name, pieces, coords, spread=parts[0].spread)
+    mixing = sparse.block_diag([part.mixing for part in parts], format="csr")
+    unmixing = sparse.block_diag([part.unmixing for part in parts], format="csr")
+    return Parameter(name, pieces, coords, mixing, unmixing)
+
+
+class Regressions:
+    """Outcomes (risks, say) with a design and a margin each. Their parameters share a `dimension`."""
+
+    def __init__(
+        self,
+        designs: Sequence[Design],
+        margins: Sequence[Margin],
+        dimension: str | None = None,
+        labels: Sequence[Any] = ("",),
+        role: str = "",
+        slope_sd: float = SLOPE_SD,
+    ) -> None:
+        self.designs, self.margins, self.dimension, self.labels = (
+            designs,
+            margins,
+            dimension,
+            list(labels),
+        )
+        self._suffix, self._slope_sd = f"_{role}" if role else "", slope_sd
+        self.terms = list(dict.fromkeys(term for design in designs for term in design.terms))
+        # Where each outcome finds its coefficients and its margin's parameters, by name.
+        self._coefficients: list[list[tuple[str, np.ndarray]]] = [[] for _ in designs]
+        self._margin_parameters: list[dict[str, range]] = [{} for _ in designs]
+        self.parameters: list[Parameter] = []
+        if self.terms:
+            self._add_coefficients(f"{role}_term" if role else "term")
+        for column in dict.fromkeys(column for design in designs for column in design.effects):
+            self._add_group_effect(column)
+        for name in dict.fromkeys(own.name for margin in margins for own in margin.parameters):
+            self._add_margin_parameter(name)
+
+    def coefficients(self, outcome: int, named: Mapping[str, Values]) -> Values:
+        """One for each column of the outcome's design."""
+        places = self._coefficients[outcome]
+        return tape.concatenate([named[name][..., index] for name, index in places])
+
+    def law(self, outcome: int, named: Mapping[str, Values], matrix: sparse.csr_array) -> Law:
+        margin, places = self.margins[outcome], self._margin_parameters[outcome]
+        parameters = tuple(
+            named[own.name][..., index : index + 1]
+            for own in margin.parameters
+            for index in places[own.name]
+        )
+        return Law(margin, tape.linear(matrix, self.coefficients(outcome, named)), parameters)
+
+    def laws(self, named: Mapping[str, Values], rows: np.ndarray) -> list[Law]:
+        """At some of the fitted rows."""
+        matrices = {design: design.matrix[rows] for design in set(self.designs)}
+        return [
+            self.law(index, named, matrices[design]) for index, design in enumerate(self.designs)
+        ]
+
+    def _outcome_coords(self, name: str, outcomes: Sequence[int]) -> dict[str, Sequence]:
+        if self.dimension is None:
+            return {}
+        dimension = (
+            self.dimension if len(outcomes) == len(self.labels) else f"{name}_{self.dimension}"
+        )
+        return {dimension: [self.labels[outcome] for outcome in outcomes]}
+
+    def _add_coefficients(self, dimension: str) -> None:
+        name, parts = f"beta{self._suffix}", []
+        outcomes = [index for index, design in enumerate(self.designs) if design.terms]
+        for position, outcome in enumerate(outcomes):
+            index = np.array([self.terms.index(term) for term in self.designs[outcome].terms])
+            parts.append(self._own_coefficients(name, outcome, index))
+            self._coefficients[outcome].append((name, index + position * len(self.terms)))
+        coords = self._outcome_coords(name, outcomes) | {dimension: self.terms}
+        self.parameters.append(_stack(name, parts, coords))
+
+    def _own_coefficients(self, name: str, outcome: int, index: np.ndarray) -> Parameter:
+        """The intercept's prior is at the covariates' means, so that no prior depends on a unit."""
+        design, margin, count = self.designs[outcome], self.margins[outcome], len(index)
+        slopes = np.flatnonzero(np.array(design.terms) != "Intercept")
+        pieces, centring = [], sparse.csr_array((count, count))
+        if len(slopes) < count:
+            prior = Prior("Normal", mu=margin.centre, sigma=INTERCEPT_SD * margin.scale)
+            labels = [str(self.labels[outcome])]
+            pieces.append(
+                Piece("intercept", prior, start=margin.centre, scale=margin.scale, labels=labels)
+            )
+            centring = sparse.csr_array(
+                (design.means[slopes], (0 * slopes, slopes)), (count, count)
+            )
+        if len(slopes):
+            steps = margin.scale / design.scales[slopes]
+            prior = Prior("Normal", mu=0, sigma=self._slope_sd * steps)
+            pieces.append(
+                Piece(
+                    name,
+                    prior,
+                    slopes,
+                    start=0.0,
+                    scale=steps,
+                    labels=design.terms[count - len(slopes) :],
+                )
+            )
+        placing = sparse.eye_array(len(self.terms), format="csr")[:, index]
+        identity = sparse.eye_array(count, format="csr")
+        return Parameter(
+            name, pieces, {}, placing @ (identity - centring), (identity + centring) @ placing.T
+        )
+
+    def _add_group_effect(self, column: str) -> None:
+        name, spreads, effects = f"{column}_effect{self._suffix}", [], []
+        outcomes = [index for index, design in enumerate(self.designs) if column in design.effects]
+        levels = self.designs[outcomes[0]].effects[column].tolist()
+        for position, outcome in enumerate(outcomes):
+            scale, index = self.margins[outcome].scale, np.arange(len(levels))
+            prior, labels = Prior("HalfNormal", sigma=scale), [str(self.labels[outcome])]
+            spread = Piece(f"{name}_sd", prior, domain=(0, np.inf), start=scale / 2, labels=labels)
+            spreads.append(Parameter(name, [spread]))
+            effects.append(
+                Parameter(
+                    name, [Piece(name, Prior("Normal", mu=0, sigma=1), index)], spread=f"{name}_sd"
+                )
+            )
+            self._coefficients[outcome].append((name, index + position * len(levels)))
+        coords = self._outcome_coords(name, outcomes)
+        self.parameters.append(_stack(f"{name}_sd", spreads, coords))
+        self.parameters.append(
+            _stack(name, effects, coords | {f"{column}_level{self._suffix}": levels})
+        )
+
+    def _add_margin_parameter(self, name: str) -> None:
+        owners = {
+            outcome: own
+            for outcome, margin in enumerate(self.margins)
+            for own in margin.parameters
+            if own.name == name
+        }
+        starts, parts, cells = starts_of(np.array([own.size for own in owners.values()])), [], []
+        for position, (outcome, own) in enumerate(owners.items()):
+            self._margin_parameters[outcome][name] = range(*starts[position : position + 2])
+            label = str(self.labels[outcome])
+            pieces = [replace(piece, labels=[label] * len(piece.index)) for piece in own.pieces]
+            parts.append(replace(own, pieces=pieces))
+            cells += [
+                f"{label}: {x}" if self.dimension else x
+                for labels in own.coords.values()
+                for x in labels
+            ]
+        own_dimension = dict.fromkeys(parts[0].coords, cells)  # outcomes may have unequal numbers
+        self.parameters.append(
+            _stack(name, parts, own_dimension or self._outcome_coords(name, list(owners)))
+        )

@@ -1,0 +1,1 @@
+"""Fits, and everything computed from them."""

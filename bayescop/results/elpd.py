@@ -1,0 +1,88 @@
+"""Expected log predictive densities, with whole units left out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO
+from scipy import special
+
+from bayescop.data.table import listed
+from bayescop.ops.program import Program
+from bayescop.results.protocol import Fittable
+
+CHUNK = 20_000_000  # log-likelihood terms held at once
+
+
+@dataclass(kw_only=True, repr=False)
+class Elpd(ELPDDataLOO):
+    """As ArviZ's result. `method` says how each unit's term was got, and `unreliable` lists the
+    units whose terms can't be trusted."""
+
+    method: xr.DataArray
+    unreliable: list
+
+    def _footer(self) -> str:
+        counts = self.method.to_series().value_counts()
+        text = "\n\nTerms by " + ", ".join(
+            f"{method}: {count:,}" for method, count in counts.items()
+        )
+        return text + (f"\nUnreliable units: {listed(self.unreliable)}" if self.unreliable else "")
+
+    def __str__(self) -> str:
+        return f"{self._header()}\n\n{self._table()}{self._footer()}"
+
+
+class Waic(Elpd):
+    _kind: ClassVar[str] = "waic"
+
+
+class KFold(Elpd):
+    _kind: ClassVar[str] = "loo_kfold"
+    _display_kind: ClassVar[str] = "kfold"
+
+
+def summarise[E: Elpd](kind: type[E], terms: pd.DataFrame, draws: int) -> E:
+    """From a row for each unit, with columns elpd, lpd, method, unreliable and perhaps k."""
+    return kind(
+        elpd=float(terms.elpd.sum(skipna=False)),
+        se=float(np.sqrt(len(terms) * terms.elpd.var(ddof=0))),
+        p=float((terms.lpd - terms.elpd).sum()),
+        n_samples=draws,
+        n_data_points=len(terms),
+        scale="log",
+        warning=bool(terms.unreliable.any()),
+        good_k=good_k(draws),
+        elpd_i=xr.DataArray(terms.elpd.copy()),
+        pareto_k=xr.DataArray(terms.k.copy()) if "k" in terms else None,
+        method=xr.DataArray(terms.method.to_numpy(str), [terms.index]),
+        unreliable=terms.index[terms.unreliable].tolist(),
+    )
+
+
+def good_k(draws: int) -> float:
+    return min(1 - 1 / np.log10(draws), 0.7)
+
+
+def log_mean_exp(terms: np.ndarray) -> np.ndarray:
+    return special.logsumexp(terms, axis=0) - np.log(len(terms))
+
+
+def unit_terms(
+    model: Fittable, values: np.ndarray, units: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    """The log-likelihood by draw and unit, some units at a time."""
+    blocks = model.process.blocks if units is None else model.process.blocks_for(units)
+    step = max(1, CHUNK // (len(values) * max(block.size for block in blocks)))
+    for start in range(0, len(blocks), step):
+        yield Program(blocks[start : start + step]).terms(values)
+
+
+def waic(chunks: Iterator[np.ndarray], units: pd.Index, draws: int) -> Waic:
+    lpd, penalty = np.hstack([(log_mean_exp(terms), terms.var(axis=0, ddof=1)) for terms in chunks])
+    # Vehtari, Gelman and Gabry (2017) find WAIC unreliable beyond a variance of 0.4.
+    terms = {"elpd": lpd - penalty, "lpd": lpd, "method": "WAIC", "unreliable": penalty > 0.4}
+    return summarise(Waic, pd.DataFrame(terms, units), draws)

@@ -1,0 +1,192 @@
+"""The result of `model.fit()`."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import asdict
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayescop.copulas.base import Seed
+from bayescop.data.table import listed
+from bayescop.errors import FitWarning
+from bayescop.inference import diagnostics
+from bayescop.inference.nuts import Settings
+from bayescop.inference.sampling import ModeReport, sample
+from bayescop.inference.target import Target
+from bayescop.results import elpd, storage
+from bayescop.results.cross_validation import LeaveOneOut, k_fold
+from bayescop.results.estimates import flattened, reported
+from bayescop.results.protocol import Fittable
+from bayescop.results.tables import Report, report
+from bayescop.tasks import as_seed, progress_bar
+
+BATCH = ("chain", "draw")
+MOST_STORED_TERMS = 50_000_000  # 400 MB; beyond it, LOO computes the log-likelihood in chunks
+LARGEST_WEIGHT_ERROR = 0.03
+
+
+class Fit:
+    """A model and its posterior. `idata` is a DataTree that ArviZ takes as it is."""
+
+    def __init__(
+        self,
+        model: Fittable,
+        idata: xr.DataTree,
+        modes: list[ModeReport],
+        settings: Settings,
+        seed: int,
+    ) -> None:
+        self.model, self.idata, self.settings, self.seed = model, idata, settings, seed
+        self._modes = modes
+
+    @classmethod
+    def sample(
+        cls, model: Fittable, settings: Settings, random_seed: Seed, check: bool = True
+    ) -> Self:
+        seed = as_seed(random_seed)
+        draws = sample(
+            Target(model.space, model.process.blocks), settings, np.random.default_rng(seed)
+        )
+        posterior = reported(model, draws.values, BATCH)
+        batch = {dim: posterior[dim] for dim in BATCH}
+        rows = {
+            model.row_dimension: model.row_labels.to_numpy(),
+            "field": list(model.process.observed),
+        }
+        groups = {
+            "posterior": posterior,
+            "sample_stats": xr.Dataset({k: (BATCH, x) for k, x in draws.statistics.items()}, batch),
+            "observed_data": xr.Dataset(
+                {"y": (list(rows), model.process.as_array(model.process.observed))}, rows
+            ),
+        }
+        fit = cls(model, xr.DataTree.from_dict(groups), draws.modes, settings, seed)
+        if len(fit.values) * len(model.units) <= MOST_STORED_TERMS:
+            (terms, *more) = fit._unit_terms()
+            terms = (np.hstack([terms, *more]) if more else terms).reshape(
+                *draws.values.shape[:2], -1
+            )
+            coords = batch | {str(model.units.name): model.units.to_numpy()}
+            fit.idata["log_likelihood"] = xr.Dataset({"y": (list(coords), terms)}, coords)
+        if check and fit.problems:
+            warnings.warn(" ".join(fit.problems), FitWarning, stacklevel=3)
+        elif settings.progressbar:
+            print(fit.diagnosis, file=sys.stderr)
+        return fit
+
+    @property
+    def values(self) -> np.ndarray:
+        """A row of the model's parameters for each draw."""
+        posterior = self.idata["posterior"]
+        named = {x.name: posterior[x.name].to_numpy() for x in self.model.space}
+        shape = tuple(posterior.sizes[dim] for dim in BATCH)
+        return self.model.space.pack(named, shape).reshape(-1, self.model.space.size)
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """A row for each mode along θ: its share of the draws, and its own run's diagnostics."""
+        rows = [asdict(mode) | asdict(mode.diagnostics) for mode in self._modes]
+        return pd.DataFrame(rows).drop(columns="diagnostics")
+
+    @property
+    def problems(self) -> list[str]:
+        """Reasons not to trust the draws; empty if there are none."""
+        found = [
+            f"In the mode near theta = {mode.theta:.2g}: {problem}"
+            if len(self._modes) > 1
+            else problem
+            for mode in self._modes
+            for problem in mode.diagnostics.problems
+        ]
+        if (error := max(mode.weight_error for mode in self._modes)) > LARGEST_WEIGHT_ERROR:
+            found.append(f"The modes' weights are known only to ±{error:.2f}. Take more draws.")
+        return found
+
+    @property
+    def diagnosis(self) -> str:
+        """The checks of R-hat, effective draws and divergences, in plain words."""
+        worst = max((mode.diagnostics for mode in self._modes), key=lambda x: x.rhat)
+        text = " ".join(self.problems) or str(worst)
+        if len(self._modes) == 1:
+            return text
+        shares = " and ".join(f"{mode.weight:.1%} near {mode.theta:.2g}" for mode in self._modes)
+        return f"The posterior of theta has {len(self._modes)} modes, with {shares}. {text}"
+
+    def summary(self, prob: float = 0.95) -> Report:
+        """Posterior means, standard deviations, equal-tailed intervals and diagnostics."""
+        labels, values = flattened(self.model, self.idata["posterior"].to_dataset(), 2)
+        lower, upper = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
+        rhat, bulk, tail = diagnostics.measures(values)
+        table = {"mean": values.mean(axis=(0, 1)), "sd": values.std(axis=(0, 1), ddof=1)}
+        table |= {
+            "lower": lower,
+            "upper": upper,
+            "ess_bulk": bulk.astype(int),
+            "ess_tail": tail.astype(int),
+            "r_hat": rhat,
+        }
+        notes = [f"{prob:.0%} intervals. {self.diagnosis}", *self.model.notes]
+        return report(pd.DataFrame(table, labels), notes)
+
+    def _unit_terms(self) -> Iterator[np.ndarray]:
+        if "log_likelihood" not in self.idata.children:
+            return elpd.unit_terms(self.model, self.values)
+        return iter([self.idata["log_likelihood/y"].to_numpy().reshape(-1, len(self.model.units))])
+
+    @cached_property
+    def leave_one_out(self) -> LeaveOneOut:
+        """Kept, so that `loo` and `compare` never repeat a repair."""
+        return LeaveOneOut(self.model, self.values, self._unit_terms(), self.settings, self.seed)
+
+    def loo(self, repair: bool = True, max_refits: int = 10) -> elpd.Elpd:
+        """Leave one unit out. Terms with a high Pareto k are repaired by moment matching, then by
+        up to `max_refits` refits in all; any that remain are listed as unreliable."""
+        state = self.leave_one_out
+        if repair:
+            state.match_moments()
+            units = state.doubts.index[: max(max_refits - len(state.refits), 0)]
+            with progress_bar(
+                "Refitting", len(units), self.settings.progressbar and len(units) > 0
+            ) as advance:
+                for unit in units:
+                    state.refit(unit)
+                    advance()
+        result = state.result(repair)
+        if result.unreliable:
+            message = f"LOO is unreliable for the units {listed(result.unreliable)}. Raise max_refits, or use kfold()."
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return result
+
+    def waic(self) -> elpd.Waic:
+        return elpd.waic(self._unit_terms(), self.model.units, len(self.values))
+
+    def kfold(
+        self, k: int = 10, *, fold_seed: int = 0, executor: Executor | None = None
+    ) -> elpd.KFold:
+        """Refit k times, leaving out whole units. Fits of the same units get the same folds."""
+        lpd = np.concatenate([elpd.log_mean_exp(terms) for terms in self._unit_terms()])
+        return k_fold(self.model, lpd, k, self.settings, fold_seed, self.seed, executor)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file, which holds the columns that the model reads. `bc.load` opens it."""
+        record: dict[str, Any] = {
+            "version": version("bayescop"),
+            "model": type(self.model).__name__,
+            "settings": self.model.settings,
+            "priors": [piece.prior.to_dict() for piece in self.model.space.pieces],
+            "sampler": asdict(self.settings),
+            "seed": self.seed,
+            "modes": [asdict(mode) for mode in self._modes],
+        }
+        storage.write(path, self.idata, self.model.data, record)
+
+    def __repr__(self) -> str:
+        return f"Posterior for {type(self.model).__name__}, {self.model.name}\n{self.summary()!r}"

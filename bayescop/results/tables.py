@@ -1,0 +1,36 @@
+"""Result tables that print their notes beneath them."""
+
+from collections.abc import Sequence
+from html import escape
+from textwrap import fill
+
+import pandas as pd
+
+
+class Report(pd.DataFrame):
+    """A data frame, with `notes` that a reader should see."""
+
+    _metadata = ["notes"]  # noqa: RUF012 (pandas' own convention)
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        table = self.to_string(max_rows=200, float_format=_number, line_width=120)
+        return "\n".join([table, *(fill(note, 100) for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        table = self.to_html(max_rows=200, float_format=_number, notebook=True)
+        html = table + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        # Notebooks typeset anything between two dollar signs, unless they are in separate elements.
+        return html.replace("$", "<span>$</span>")
+
+
+def report(frame: pd.DataFrame, notes: Sequence[str]) -> Report:
+    table = Report(frame)
+    table.notes = notes
+    return table
+
+
+def _number(value: float) -> str:
+    return (
+        f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.{1 if abs(value) >= 100 else 3}f}"
+    )

@@ -1,0 +1,52 @@
+"""Run independent tasks, in turn or on any `concurrent.futures` executor, with a progress bar."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, as_completed
+from contextlib import contextmanager
+from zlib import crc32
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+
+
+def seed_for(seed: int, *names: object) -> int:
+    """A task's own seed, which depends neither on the other tasks nor on where it runs."""
+    words = [crc32(str(name).encode()) for name in names]
+    return int(np.random.SeedSequence([seed, *words]).generate_state(1)[0])
+
+
+def as_seed(random_seed: int | np.random.Generator | None) -> int:
+    return int(np.random.default_rng(random_seed).integers(2**31))
+
+
+@contextmanager
+def progress_bar(description: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
+    """Gives a function that advances the bar by one."""
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=Console(stderr=True), disable=not show) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda: bar.advance(task)
+
+
+def run_tasks[K, R](
+    tasks: Mapping[K, Callable[[], R]],
+    executor: Executor | None = None,
+    description: str = "Fitting",
+    progressbar: bool = True,
+) -> Iterator[tuple[K, R]]:
+    """Each task's key and result, as it finishes. Leaving early cancels the rest."""
+    futures = {executor.submit(task): key for key, task in tasks.items()} if executor else {}
+    finished = (
+        ((futures[future], future.result()) for future in as_completed(futures))
+        if executor
+        else ((key, task()) for key, task in tasks.items())
+    )
+    try:
+        with progress_bar(description, len(tasks), progressbar) as advance:
+            for item in finished:
+                advance()
+                yield item
+    finally:
+        for future in futures:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Work with several fits: sweep, compare and load."""

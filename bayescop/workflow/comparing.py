@@ -1,0 +1,219 @@
+"""Rank fits by predictive accuracy, and say when the data can't tell them apart."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from bayescop.data.table import listed
+from bayescop.errors import InputError
+from bayescop.results.fit import Fit
+from bayescop.results.maximum_likelihood import MaximumLikelihood
+from bayescop.results.tables import Report, report
+from bayescop.tasks import progress_bar
+
+LEAST_LEAD, LEAST_ERRORS = 4.0, 2.0
+WINS, LEADS, TIED, WORSE = "wins", "best, but no clear win", "can't be told from the best", "worse"
+
+
+def compare(
+    fits: Mapping[str, Any],
+    ic: str | None = None,
+    *,
+    repair: bool = True,
+    max_refits: int = 10,
+    **options: Any,
+) -> Report:
+    """A table of fits, best first, by "loo" (the default), "waic", "kfold", or "aic" for `mle` results.
+
+    A model wins only if it leads every other by more than 4 in elpd and by more than two standard
+    errors of the difference. `max_refits` is shared by all fits, and goes first to the units that
+    could change the ranking. `weight` is the stacking weight. `options` go to `kfold`.
+    """
+    missing = getattr(fits, "missing", {})
+    ic = _checked_criterion(fits, ic, missing)
+    _check_comparable(fits)
+    if ic == "aic":
+        table = _by_aic(fits)
+    else:
+        if ic == "loo" and repair:
+            _repair(fits, max_refits)
+        scores = {
+            name: fit.leave_one_out.result(repair) if ic == "loo" else getattr(fit, ic)(**options)
+            for name, fit in fits.items()
+        }
+        table = _ranked(pd.DataFrame({name: x.elpd_i.to_numpy() for name, x in scores.items()}))
+        table.insert(2, "p", pd.Series({name: x.p for name, x in scores.items()}))
+        table["unreliable"] = pd.Series({name: len(x.unreliable) for name, x in scores.items()})
+    notes = _notes(table, fits, ic) + [f"{name} has no fit: {why}" for name, why in missing.items()]
+    return report(table, notes)
+
+
+def _checked_criterion(fits: Any, ic: str | None, missing: Mapping[str, str]) -> str:
+    if not isinstance(fits, Mapping) or not fits:
+        reasons = "".join(f" {name}: {why}" for name, why in list(missing.items())[:1])
+        raise InputError(f"compare takes a dict of fits by name, with at least one.{reasons}")
+    for kind, allowed in ((Fit, ("loo", "waic", "kfold")), (MaximumLikelihood, ("aic",))):
+        if all(isinstance(fit, kind) for fit in fits.values()):
+            if ic is not None and ic.lower() not in allowed:
+                raise InputError(f"These fits compare by {' or '.join(allowed)}, not by {ic!r}.")
+            return (ic or allowed[0]).lower()
+    raise InputError(
+        "Compare results of fit() with each other, or results of mle() with each other."
+    )
+
+
+def _canonical(fit: Any) -> pd.DataFrame:
+    """Outcomes in an order that does not depend on the rows'."""
+    table = fit.model.outcome_table.rename_axis("id").reset_index()
+    return table.sort_values(sorted(table, key=lambda name: name == "cause"), ignore_index=True)
+
+
+def _same_coding(first: pd.Series, second: pd.Series) -> bool:
+    pairs = len(set(zip(first, second, strict=True)))
+    return pairs == first.nunique() == second.nunique() and (first == 0).equals(second == 0)
+
+
+def _difference(first: pd.DataFrame, second: pd.DataFrame) -> str | None:
+    if list(first) != list(second):
+        return "they are different kinds of model"
+    if apart := set(first.id) ^ set(second.id):
+        return f"their units differ ({listed(sorted(apart, key=str))} in one only)"
+    if not np.array_equal(first.id, second.id):
+        return f"their units have different rows ({len(first):,} and {len(second):,} in all)"
+    for name in first.columns[1:]:
+        if name == "cause" and _same_coding(first.cause, second.cause):
+            continue
+        differs = ~np.isclose(first[name], second[name], rtol=1e-12, atol=0)
+        if differs.any():
+            ratios = (second[name] / first[name])[differs]
+            if differs.mean() > 0.5 and name != "cause" and np.allclose(ratios, ratios.iloc[0]):
+                return f"their {name} scales differ, by a factor of {ratios.iloc[0]:.6g}"
+            what = "censoring or risk pooling" if name == "cause" else repr(name)
+            return f"they differ in {what} for the units {listed(first.id[differs].unique())}"
+    return None
+
+
+def _check_comparable(fits: Mapping[str, Any]) -> None:
+    (name, first), *others = fits.items()
+    outcomes = _canonical(first)
+    for other, fit in others:
+        if fit.model.data is not first.model.data and (
+            why := _difference(outcomes, _canonical(fit))
+        ):
+            raise InputError(f"{name!r} and {other!r} can't be compared, because {why}.")
+
+
+def _lead(first: Any, second: Any) -> tuple[float, float]:
+    differences = np.asarray(first) - np.asarray(second)
+    return differences.sum(), np.sqrt(len(differences) * differences.var())
+
+
+def _repair(fits: Mapping[str, Fit], max_refits: int) -> None:
+    states = {name: fit.leave_one_out for name, fit in fits.items()}
+    for state in states.values():
+        state.match_moments()
+    budget = max_refits - sum(len(state.refits) for state in states.values())
+    count = max(min(budget, sum(len(state.doubts) for state in states.values())), 0)
+    with progress_bar("Refitting", count, count > 0) as advance:
+        for _ in range(count):
+            slack = _slack({name: state.terms.elpd for name, state in states.items()})
+            urgency = {
+                (name, unit): doubt / slack[name]
+                for name, state in states.items()
+                for unit, doubt in state.doubts.head(1).items()
+            }
+            name, unit = max(urgency, key=urgency.__getitem__)
+            states[name].refit(unit)
+            advance()
+
+
+def _slack(terms: Mapping[str, pd.Series]) -> dict[str, float]:
+    """How far each model's elpd can move before the best model or a verdict changes."""
+    best = max(terms, key=lambda name: terms[name].sum())
+    slack = dict.fromkeys(terms, 1e9)
+    for name in set(terms) - {best}:
+        lead, error = _lead(terms[best], terms[name])
+        slack[name] = 0.1 + min(lead, abs(lead - max(LEAST_LEAD, LEAST_ERRORS * error)))
+        slack[best] = min(slack[best], slack[name])
+    return slack
+
+
+def _ranked(terms: pd.DataFrame) -> pd.DataFrame:
+    """From each unit's elpd (rows) under each model (columns)."""
+    terms = terms[terms.sum().sort_values(ascending=False, kind="stable").index]
+    lead, error = np.transpose([_lead(terms.iloc[:, 0], terms[name]) for name in terms])
+    is_worse = (lead > LEAST_LEAD) & (lead > LEAST_ERRORS * error)
+    columns = {
+        "rank": range(terms.shape[1]),
+        "elpd": terms.sum(),
+        "se": np.sqrt(len(terms) * terms.var(ddof=0)),
+        "elpd_diff": 0.0 - lead,
+        "dse": error,
+        "weight": stacking_weights(terms.to_numpy()),
+        "verdict": [
+            WINS if is_worse[1:].all() and len(lead) > 1 else LEADS,
+            *np.where(is_worse, WORSE, TIED)[1:],
+        ],
+    }
+    return pd.DataFrame(columns, terms.columns)
+
+
+def _by_aic(fits: Mapping[str, MaximumLikelihood]) -> pd.DataFrame:
+    """-AIC/2 estimates the elpd, so the same rule decides a win, with Vuong's standard error."""
+    terms = {
+        name: fit.unit_terms - fit.n_parameters / len(fit.model.units) for name, fit in fits.items()
+    }
+    ranked = _ranked(pd.DataFrame(terms))
+    rows = [(fit.loglik, fit.n_parameters, fit.aic, bool(fit.on_bound)) for fit in fits.values()]
+    table = pd.DataFrame(rows, list(fits), ["loglik", "parameters", "aic", "on_bound"]).loc[
+        ranked.index
+    ]
+    table.insert(0, "rank", ranked["rank"])
+    return table.assign(
+        aic_diff=table.aic - table.aic.min(), dse=2 * ranked.dse, verdict=ranked.verdict
+    )
+
+
+def stacking_weights(terms: np.ndarray) -> np.ndarray:
+    """The mixture of models with the highest elpd (Yao, Vehtari, Simpson and Gelman 2018)."""
+    densities = np.exp(terms - terms.max(axis=1, keepdims=True))  # a long unit's would underflow
+    count = densities.shape[1]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # The linear term is a Lagrange multiplier that makes the best weights sum to 1.
+        mixture = densities @ weights + 1e-300
+        return len(terms) * weights.sum() - np.log(mixture).sum(), len(terms) - (
+            1 / mixture
+        ) @ densities
+
+    bounds = [(1e-12, 1)] * count
+    weights = optimize.fmin_l_bfgs_b(loss, np.full(count, 1 / count), bounds=bounds, factr=10)[0]
+    weights[weights < 1e-9] = 0
+    return weights / weights.sum()
+
+
+def _notes(table: pd.DataFrame, fits: Mapping[str, Any], ic: str) -> list[str]:
+    best, tied = table.index[0], table.index[table.verdict == TIED]
+    rule = (
+        "a lead of more than "
+        + ("8 in AIC" if ic == "aic" else "4 in elpd")
+        + " and two standard errors"
+    )
+    notes = [f"By {ic.upper()}, {best} wins: it has {rule} over every other model."] * (
+        table.verdict.iloc[0] == WINS
+    )
+    if len(tied):
+        notes.append(
+            f"By {ic.upper()}, the data can't tell {best} from {len(tied)} of the {len(table) - 1} other models: a win needs {rule}."
+        )
+    if "unreliable" in table and table.unreliable.any():
+        remedy = {"loo": "Raise max_refits, or use ic='kfold'.", "waic": "Use ic='loo'."}.get(
+            ic, ""
+        )
+        notes.append(f"'unreliable' counts the units whose terms can't be trusted. {remedy}")
+    if failing := [name for name, fit in fits.items() if getattr(fit, "problems", None)]:
+        notes.append(f"The sampler's checks failed for {listed(failing)}; see their `problems`.")
+    return notes

@@ -1,0 +1,167 @@
+"""Fit one model with many copulas and margins."""
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from hashlib import sha256
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayescop.copulas.base import Copula, Seed
+from bayescop.errors import FitWarning, InputError
+from bayescop.inference.nuts import Settings
+from bayescop.models.base import Model
+from bayescop.results.fit import Fit
+from bayescop.tasks import as_seed, run_tasks, seed_for
+from bayescop.workflow.loading import load
+
+
+class Sweep(dict):
+    """Fits by name. `missing` says why each of the other candidates has none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.missing: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        lines = [f"Sweep of {len(self)} fits: {', '.join(self)}"]
+        return "\n".join(
+            lines + [f"{name} has no fit: {why}" for name, why in self.missing.items()]
+        )
+
+
+def sweep(
+    model: Model,
+    copulas: Iterable[str | Copula] = (),
+    *,
+    kappas: Iterable[int | tuple[int, int]] = (),
+    margins: Iterable[Any] = (),
+    method: str = "fit",
+    folder: str | os.PathLike | None = None,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> Sweep:
+    """Fit every combination of a copula and a margin; `options` go to `fit` or `mle`.
+
+    `kappas` adds normal mode copulas: pairs, or numbers to pair in every way. With several margins,
+    names are like "frank/weibull". `folder` keeps each fit as it finishes, and a later call with the
+    same data and settings takes it from there. Neither a failed fit nor Ctrl-C loses the others.
+    """
+    if method not in ("fit", "mle") or (method == "mle" and folder is not None):
+        raise InputError(
+            "method is 'fit' or 'mle', and only 'fit' can keep its results in a folder."
+        )
+    candidates = _candidates(
+        model, [*_as_list(copulas), *_normal_modes(list(kappas))], _as_list(margins)
+    )
+    tasks: dict[str, Any]
+    if method == "mle":
+        tasks = {name: partial(variant.mle, **options) for name, variant in candidates.items()}
+    else:
+        settings, seed = Settings.of(**options), as_seed(random_seed)
+        shared = [
+            _data_hash(model.data),
+            asdict(replace(settings, cores=0)),
+            random_seed is not None and seed,
+        ]
+        tasks = {
+            name: partial(
+                _fit, variant, settings, seed_for(seed, name), _file(folder, name, variant, shared)
+            )
+            for name, variant in candidates.items()
+        }
+    results = {}
+    with suppress(KeyboardInterrupt):
+        attempts = {name: partial(_attempt, task) for name, task in tasks.items()}
+        for name, result in run_tasks(attempts, executor, "Fitting", progressbar):
+            results[name] = result
+    return _collected({name: results.get(name, "the sweep was interrupted") for name in candidates})
+
+
+def _as_list(items: Any) -> list:
+    return [items] if isinstance(items, str | Copula | dict) else list(items)
+
+
+def _normal_modes(kappas: Sequence[Any]) -> list[str]:
+    pairs = (
+        kappas if any(isinstance(x, list | tuple) for x in kappas) else product(kappas, repeat=2)
+    )
+    return [f"nm({first},{second})" for first, second in pairs]
+
+
+def _candidates(model: Model, copulas: list, margins: list) -> dict[str, Model]:
+    """Built before any is fitted, so that a misspelt name stops the sweep at once."""
+    candidates = {}
+    for copula, margin in product(copulas or [None], margins or [None]):
+        variant = model if copula is None else model.with_copula(copula)
+        variant = variant if margin is None else variant.with_margin(margin)
+        label = "+".join(margin.values() if isinstance(margin, dict) else _as_list(margin or ()))
+        candidates[f"{variant.name}/{label}" if len(margins) > 1 else variant.name] = variant
+    return candidates
+
+
+def _data_hash(data: pd.DataFrame) -> str:
+    rows = pd.util.hash_pandas_object(data, index=False).to_numpy()
+    types = [
+        (name, list(x.categories) if x == "category" else x) for name, x in data.dtypes.items()
+    ]
+    return sha256(rows.tobytes() + repr(types).encode()).hexdigest()
+
+
+def _file(folder: str | os.PathLike | None, name: str, model: Model, shared: list) -> Path | None:
+    """A name that changes with the data, the model, its priors, the sampler's settings and the seed."""
+    if folder is None:
+        return None
+    priors = [piece.prior.to_dict() for piece in model.space.pieces]
+    identity = json.dumps([type(model).__name__, model.settings, priors, shared], sort_keys=True)
+    Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+    stem = re.sub(r"\W+", "_", name).strip("_")
+    return (
+        Path(folder).expanduser().resolve()
+        / f"{stem}-{sha256(identity.encode()).hexdigest()[:20]}.nc"
+    )
+
+
+def _fit(model: Model, settings: Settings, seed: int, file: Path | None) -> Fit:
+    if file is not None and file.exists():
+        with suppress(InputError):  # a damaged file is fitted again
+            return load(file)
+    fit = Fit.sample(model, settings, seed, check=False)
+    if file is not None:
+        try:
+            fit.save(file)
+        except OSError as error:
+            warnings.warn(f"{file} could not be saved: {error}", FitWarning, stacklevel=2)
+    return fit
+
+
+def _attempt(task: Any) -> Any:
+    try:
+        return task()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def _collected(results: dict[str, Any]) -> Sweep:
+    fits, complaints = Sweep(), []
+    for name, result in results.items():
+        if isinstance(result, str):
+            fits.missing[name] = result
+            complaints.append(f"{name} has no fit: {result}")
+        else:
+            fits[name] = result
+            complaints += [f"{name}: {problem}" for problem in getattr(result, "problems", [])]
+    if complaints:
+        warnings.warn("\n".join(complaints), FitWarning, stacklevel=3)
+    return fits
