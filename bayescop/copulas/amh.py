@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from bayescop.copulas.archimedean import Archimedean, log_geometric
+from bayescop.copulas.archimedean import CountFrailty, log_geometric
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.primitives import series
 from bayescop.ops.special import Probability, log_softplus, logit_from_log
@@ -36,7 +36,7 @@ def _log_remainder(log_s: Tensor, theta: Tensor) -> Tensor:
     return pt.log((1 - theta) - theta * pt.expm1(-pt.exp(log_s)))
 
 
-class AMH(Exchangeable, Archimedean):
+class AMH(Exchangeable, CountFrailty):
     family = "amh"
     recurrence = Recurrence(stay=(0, 0, 1, 0), rise=(0, 0, 1, 0))
 
@@ -102,6 +102,14 @@ class AMH(Exchangeable, Archimedean):
     @staticmethod
     def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
         return pt.log(theta) - pt.exp(log_s) - _log_remainder(log_s, theta)
+
+    @staticmethod
+    def _log_mass_at_one(theta: Tensor) -> Tensor:
+        return pt.log1p(-theta)
+
+    @staticmethod
+    def _log_mass(log_z: Tensor, theta: Tensor) -> Tensor:
+        return pt.log1p(-theta) + pt.expm1(log_z) * pt.log(theta)
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         with np.errstate(divide="ignore"):

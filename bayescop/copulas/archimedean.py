@@ -2,18 +2,25 @@
 
 Every family here has (-1)^d ψ^(d)(s) = factor(s, d) · Σ_k T[d, k] ratio(s)^(k-1), in which all
 terms are positive and T is a triangle of numbers with a two-term recurrence.
+
+ψ is the Laplace transform of a frailty Z, given which the spells are independent. A family also has
+a quadrature rule for Z: a trapezoid rule on a lattice of whole numbers k, mapped smoothly to log Z.
 """
 
 from functools import cache
+from math import inf, pi
 from typing import Any, ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
 
 from bayescop.copulas.base import Copula
 from bayescop.ops import tape
 from bayescop.ops.formula import Formula, Values
 from bayescop.ops.segments import ranks_in, segment_logsumexp
-from bayescop.ops.tape import Node, rows_of
+from bayescop.ops.special import logaddexp
+from bayescop.ops.tape import Node, record_kernel, rows_of
 from bayescop.ops.triangle import Recurrence, log_triangle
 
 
@@ -26,6 +33,10 @@ class Archimedean(Copula):
     _log_inverse: Any  # (log_s)
     _log_factor: Any  # (log_s, d)
     _log_ratio: Any  # (log_s)
+    _log_frailty: Any  # (k, step)
+    _log_frailty_weight: Any  # (k, step)
+    _frailty_curvature: Any  # (log_s, d): of the log of Z^d e^(-Zs) times the weight, in k · step
+    _frailty_start: Any  # (log_s): a k · step near or below the mode of e^(-Zs) times the weight
 
     def log_generator(self, log_u: Values, theta: Values) -> Values:
         """log φ(u)."""
@@ -57,9 +68,66 @@ class Archimedean(Copula):
         derivatives = log_factor + segment_logsumexp(log_terms, orders)
         return tape.scatter(len(zero) + len(rows), [(zero, at_zero), (rows, derivatives)])
 
+    @property
+    def frailty_formulas(self) -> tuple[Formula, Formula]:
+        """log Z and the log of its weight, as functions of (k, step, θ)."""
+        return _formula(self._log_frailty), _formula(self._log_frailty_weight)
+
+    def frailty_lattice(self, log_s: Node, orders: np.ndarray, theta: Node) -> list[Node]:
+        """A step that resolves Z^d e^(-Zs), and where to start. No integral depends on either."""
+        return [
+            record_kernel(_formula(x).kernel().address, arguments, constant=range(3))
+            for x, arguments in [
+                (self._frailty_step, [log_s, orders, theta]),
+                (self._frailty_start, [log_s, theta]),
+            ]
+        ]
+
+    @classmethod
+    def _frailty_step(cls, log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:
+        """For an error near 1e-8 on a gamma density, rounded down so that units share lattices."""
+        step = 2 * pi / pt.sqrt(150 + 37 * cls._frailty_curvature(log_s, d, theta))
+        return pt.exp(pt.floor(4 * pt.log(step)) / 4)
+
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The log of a variable with Laplace transform ψ, given which the spells are independent."""
         raise NotImplementedError
+
+
+class CountFrailty(Archimedean):
+    """A family whose frailty is 1, 2, 3, ...
+
+    The lattice starts on those numbers and then spreads out geometrically, where the sum over them
+    has become the integral of a smooth function.
+    """
+
+    _log_mass_at_one: Any  # ()
+    _log_mass: Any  # (log_z), continued between the whole numbers
+
+    @staticmethod
+    def _log_drift(k: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        """The logs of Z - k and of its slope in k."""
+        brake = 30 * pt.exp(-k * step)
+        exponent = k * step - brake - 2
+        return exponent - pt.log(step), exponent + pt.log1p(brake)
+
+    @classmethod
+    def _log_frailty(cls, k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        return pt.switch(k > 1, logaddexp(pt.log(k), cls._log_drift(k, step)[0]), 0.0)
+
+    @classmethod
+    def _log_frailty_weight(cls, k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        log_mass = cls._log_mass(cls._log_frailty(k, step, theta), theta)
+        later = log_mass + pt.softplus(cls._log_drift(k, step)[1])
+        return pt.switch(k > 1, later, pt.switch(k < 1, -inf, cls._log_mass_at_one(theta)))
+
+    @staticmethod
+    def _frailty_curvature(log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:
+        return d + 1
+
+    @staticmethod
+    def _frailty_start(log_s: Tensor, theta: Tensor) -> Tensor:
+        return pt.constant(0.0)
 
 
 _formula = cache(Formula)

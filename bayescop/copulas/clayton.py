@@ -1,6 +1,6 @@
 """Clayton's copula, φ(u) = (u^-θ - 1)/θ for θ ≥ 0 (Nelsen 2006, family 4.2.1)."""
 
-from math import inf
+from math import factorial, inf
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,7 +9,9 @@ from pytensor.tensor import TensorVariable as Tensor
 from bayescop.copulas.archimedean import Archimedean
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Formula, Values
+from bayescop.ops.primitives import series
 from bayescop.ops.special import (
+    LOG_SQRT_2PI,
     Probability,
     log1mexp_from_log,
     log1p_ratio,
@@ -40,6 +42,11 @@ def _log_excess(u: Probability, v: Probability, theta: Tensor) -> Tensor:
     log_rest = logaddexp(theta * u.log, theta * v.log + pt.log1mexp(theta * u.log))
     large = pt.log(-log_rest) - 2 * pt.log(theta)
     return pt.switch(product < 0.5, log_g + pt.log(log1p_ratio(-product)), large)
+
+
+def _spread(theta: Tensor) -> Tensor:
+    """The frailty's standard deviation, kept from 0 by less than a double can show."""
+    return pt.sqrt(theta + 1e-18)
 
 
 class Clayton(Exchangeable, Archimedean):
@@ -103,6 +110,28 @@ class Clayton(Exchangeable, Archimedean):
     @staticmethod
     def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
         return pt.log(theta)
+
+    @staticmethod
+    def _log_frailty(k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        return k * step * _spread(theta)
+
+    @staticmethod
+    def _log_frailty_weight(k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        """The gamma density with mean 1 and variance θ, in forms that tend to the normal one."""
+        y, shape = Clayton._log_frailty(k, step, theta), 1 / theta
+        near = series([1 / factorial(n) for n in range(2, 12)], y)
+        bend = pt.switch(pt.abs(y) < 0.1, near, (pt.expm1(y) - y) / (y * y))
+        stirling = LOG_SQRT_2PI + theta * series([1 / 12, -1 / 360, 1 / 1260], theta * theta)
+        exact = pt.gammaln(shape) + shape + (shape - 0.5) * pt.log(theta)
+        return pt.log(step) - pt.square(k * step) * bend - pt.switch(theta < 0.02, stirling, exact)
+
+    @staticmethod
+    def _frailty_curvature(log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:
+        return 1 + (d + 4) * theta
+
+    @staticmethod
+    def _frailty_start(log_s: Tensor, theta: Tensor) -> Tensor:
+        return Clayton._log_inverse(log_s, theta) * _spread(theta)
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):

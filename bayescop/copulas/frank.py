@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 from scipy.special import zeta
 
-from bayescop.copulas.archimedean import Archimedean, log_geometric
+from bayescop.copulas.archimedean import CountFrailty, log_geometric
 from bayescop.copulas.symmetry import Reflecting
 from bayescop.ops.primitives import series
 from bayescop.ops.special import (
@@ -48,7 +48,7 @@ def _log_neg_log1p(log_r: Tensor, log_rest: Tensor, theta: Tensor) -> Tensor:
     return pt.switch(pt.abs(product) < 0.5, small, pt.log(-log_rest / theta))
 
 
-class Frank(Reflecting, Archimedean):
+class Frank(Reflecting, CountFrailty):
     family = "frank"
     bounds = (-inf, inf)
     recurrence = Recurrence(stay=(0, 0, 1, 0), rise=(-1, 0, 1, 0))
@@ -98,6 +98,14 @@ class Frank(Reflecting, Archimedean):
     @staticmethod
     def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
         return pt.log(theta) + Frank._log_factor(log_s, pt.constant(1.0), theta)
+
+    @staticmethod
+    def _log_mass_at_one(theta: Tensor) -> Tensor:
+        return log_exprel(-theta)
+
+    @staticmethod
+    def _log_mass(log_z: Tensor, theta: Tensor) -> Tensor:
+        return pt.exp(log_z) * pt.log1mexp(-theta) - log_z - pt.log(theta)
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The logarithmic law is geometric, with a chance of success of e^(-θU) (Kemp 1981)."""

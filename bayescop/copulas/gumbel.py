@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from bayescop.copulas.archimedean import Archimedean
+from bayescop.copulas.stable import log_stable_density
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Formula, Values
 from bayescop.ops.special import (
@@ -50,6 +51,18 @@ def log_positive_stable(index: np.ndarray, rng: np.random.Generator) -> np.ndarr
     with np.errstate(divide="ignore", invalid="ignore"):
         tilt = (1 - index) * np.log(np.sin((1 - index) * angle) / time) - np.log(np.sin(angle))
     return np.where(index < 1, np.log(np.sin(index * angle)) + tilt / index, 0.0)
+
+
+def _lattice(t: Tensor, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The stable law's x at t, its slope, and ε = 1 - 1/θ, which is kept from 0.
+
+    Near independence the frailty is a spike of width ε with a long tail. So the nodes in log Z are ε
+    steps apart within the spike, and widen geometrically to one step.
+    """
+    eps = (theta - 1 + 1e-13) / theta
+    index, knee = 1 - eps, t + pt.log(eps) - 2
+    x = index * (t + index * pt.softplus(knee) / eps)
+    return x, index * (1 + index * pt.sigmoid(knee) / eps), eps
 
 
 class Gumbel(Exchangeable, Archimedean):
@@ -121,6 +134,24 @@ class Gumbel(Exchangeable, Archimedean):
     @staticmethod
     def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
         return log_s / theta - pt.log(theta)
+
+    @staticmethod
+    def _log_frailty(k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        x, _, eps = _lattice(k * step, theta)
+        return eps / (1 - eps) * (x + pt.log(eps)) + pt.log1p(-eps)
+
+    @staticmethod
+    def _log_frailty_weight(k: Tensor, step: Tensor, theta: Tensor) -> Tensor:
+        x, slope, eps = _lattice(k * step, theta)
+        return log_stable_density(x, eps) + pt.log(step * slope)
+
+    @staticmethod
+    def _frailty_curvature(log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:
+        return d + 2 + (theta - 1) / theta**2 * pt.exp(log_s / theta)
+
+    @staticmethod
+    def _frailty_start(log_s: Tensor, theta: Tensor) -> Tensor:
+        return -theta * pt.softplus(pt.log1p(-1 / theta) + log_s / theta)
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return log_positive_stable(1 / theta, rng)

@@ -8,7 +8,7 @@ from numpy.polynomial import Chebyshev
 from pytensor.tensor import TensorVariable as Tensor
 from scipy.special import psi
 
-from bayescop.copulas.archimedean import Archimedean, log_geometric
+from bayescop.copulas.archimedean import CountFrailty, log_geometric
 from bayescop.copulas.gumbel import norm_gap
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Values
@@ -52,7 +52,7 @@ def _log_mixture(log_x: Tensor, weight: Tensor, log_y: Tensor) -> Tensor:
     return pt.switch(pt.isinf(mixture), log_x, mixture)
 
 
-class Joe(Exchangeable, Archimedean):
+class Joe(Exchangeable, CountFrailty):
     family = "joe"
     bounds = (1.0, inf)
     independent_at = 1.0
@@ -121,6 +121,18 @@ class Joe(Exchangeable, Archimedean):
     @staticmethod
     def _log_ratio(log_s: Tensor, theta: Tensor) -> Tensor:
         return Probability.from_log_neg_log(log_s).logit
+
+    @staticmethod
+    def _log_mass_at_one(theta: Tensor) -> Tensor:
+        return -pt.log(theta)
+
+    @staticmethod
+    def _log_mass(log_z: Tensor, theta: Tensor) -> Tensor:
+        """Γ(z - a) a / (Γ(z + 1) Γ(1 - a)) for a = 1/θ. For large z, the gammas would cancel."""
+        z, a = pt.exp(log_z), 1 / theta
+        far = (1 + a) * (a / 2 * pt.exp(-log_z) - log_z)
+        log_ratio = pt.switch(z < 1e5, pt.gammaln(z - a) - pt.gammaln(z + 1), far)
+        return log_ratio + pt.log((theta - 1) * a * a) - pt.gammaln(2 - a)
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Sibuya's law is geometric, with a chance of success from Beta(1/θ, 1 - 1/θ)."""
