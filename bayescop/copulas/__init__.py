@@ -1,10 +1,12 @@
 """The registry of copula families."""
 
 import re
+from collections.abc import Callable
 
 from bayescop.copulas.amh import AMH
 from bayescop.copulas.archimedean import Archimedean
 from bayescop.copulas.base import Copula
+from bayescop.copulas.bb7 import BB7
 from bayescop.copulas.chesneau import Chesneau
 from bayescop.copulas.clayton import Clayton
 from bayescop.copulas.fgm import FGM
@@ -14,13 +16,16 @@ from bayescop.copulas.gumbel import Gumbel
 from bayescop.copulas.independence import Independence
 from bayescop.copulas.joe import Joe
 from bayescop.copulas.normal_mode import NormalMode
+from bayescop.copulas.normal_mode_series import NormalModeSeries
 from bayescop.copulas.plackett import Plackett
+from bayescop.copulas.student import Student
 from bayescop.errors import InputError
 
 FAMILIES: dict[str, type[Copula]] = {
     family.family: family
     for family in (
         AMH,
+        BB7,
         Chesneau,
         Clayton,
         FGM,
@@ -30,7 +35,9 @@ FAMILIES: dict[str, type[Copula]] = {
         Independence,
         Joe,
         NormalMode,
+        NormalModeSeries,
         Plackett,
+        Student,
     )
 }
 
@@ -39,17 +46,19 @@ def copula(name: str | Copula) -> Copula:
     """A copula by name: "gaussian", "clayton180", "nm(1,2)", "chesneau(2,1,3,1)", ..."""
     if isinstance(name, Copula):
         return name
-    pattern = rf"({'|'.join(FAMILIES)})(?:\(([^()]+)\))?(90|180|270)?"
+    pattern = rf"({'|'.join(FAMILIES)}|t)(?:\(([^()]+)\))?(90|180|270)?(\.t)?"
     if parts := re.fullmatch(pattern, str(name).lower().replace(" ", "")):
         try:
             shape = [float(number) for number in parts[2].split(",")] if parts[2] else []
-            return FAMILIES[parts[1]](*shape, rotation=int(parts[3] or 0))  # type: ignore[misc, arg-type]
+            family: Callable[..., Copula] = Student if parts[1] == "t" else FAMILIES[parts[1]]
+            found = family(*shape, rotation=int(parts[3] or 0))
+            return found.transposed() if parts[4] else found
         except (TypeError, ValueError) as error:
             if isinstance(error, InputError):
                 raise
     raise InputError(
         f"Unknown copula {name!r}. The families are {', '.join(FAMILIES)}; write mode numbers as "
-        "in 'nm(1,2)' or 'chesneau(2,1,3,1)', and a rotation as in 'clayton180'."
+        "in 'nm(1,2)', 'series(4,4)' or 'chesneau(2,1,3,1)', and a rotation as in 'clayton180'."
     )
 
 

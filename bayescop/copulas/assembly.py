@@ -1,7 +1,7 @@
 """Turn a family's formulas into the kernels that its copulas call."""
 
 from functools import cache
-from math import inf
+from math import inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from pytensor.tensor import TensorVariable as Tensor
 from bayescop.ops.formula import Formula, fold
 from bayescop.ops.special import Probability
 from bayescop.parameters.links import CURVES
+
+FAR = 1e100  # a logit at which h has reached its limit, where formulas would give inf - inf
 
 
 @cache
@@ -24,8 +26,10 @@ def rotated_formulas(family: Any, count: int) -> dict[str, Formula]:
     def conditional(
         flip_u: Tensor, flip_v: Tensor, u: Tensor, v: Tensor, side: Tensor, *rest: Tensor
     ) -> Tensor:
-        pair = Probability(flip_u * u), Probability(flip_v * v)
+        given = pt.switch(pt.isinf(v), pt.sign(v) * FAR, v)
+        pair = Probability(flip_u * u), Probability(flip_v * given)
         inner = family._log_conditional(*pair, flip_u * side, *rest)
+        inner = pt.switch(pt.isinf(v) & (inner < -sqrt(FAR)), -inf, inner)
         return pt.switch(pt.isinf(u), pt.switch(side * u > 0, 0.0, -inf), inner)
 
     def quadrant(
@@ -52,7 +56,7 @@ def rotated_formulas(family: Any, count: int) -> dict[str, Formula]:
         "tau": (tau, 1),
     }
     return {
-        name: Formula(function, leading + count, f"{family.__name__}_{name}")
+        name: Formula(function, leading + count, f"{family.family}_{name}")
         for name, (function, leading) in terms.items()
     }
 

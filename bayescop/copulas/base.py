@@ -159,6 +159,12 @@ class Copula:
         target = -rng.standard_exponential(v.shape)
         return solve_increasing(lambda u: self.log_conditional(u, v, parameters), target, 0.0, 64.0)
 
+    def survival(self) -> Self:
+        """The copula of (1 - U, 1 - V)."""
+        twin = copy(self)
+        twin.rotation = (self.rotation + 180) % 360
+        return twin
+
     def transposed(self) -> Self:
         """The copula of (V, U)."""
         twin = copy(self)
@@ -217,22 +223,23 @@ class Copula:
 
     def parameters_of(self, theta: Values) -> tuple:
         """θ as a tuple of parameters, each checked against its range."""
-        given = tuple(theta) if self.extras and np.iterable(theta) else (theta,)
-        if theta is None or len(given) != 1 + len(self.extras):
+        is_pair = self.extras and (isinstance(theta, tuple | list) or np.ndim(theta) > 0)
+        given = tuple(theta) if is_pair else (theta,)
+        if theta is None or len(given) != self._parameter_count:
             wanted = ", ".join(["theta", *(piece.key for piece in self.extras)])
             raise InputError(f"{self.name} needs a value for ({wanted}).")
         ranges = [("theta", self.bounds, self.open_bounds)]
         ranges += [(piece.key, piece.domain, False) for piece in self.extras]
-        return tuple(
-            _within(x, *limits, self.name) for x, limits in zip(given, ranges, strict=True)
-        )
+        return tuple(within(x, *limits, self.name) for x, limits in zip(given, ranges, strict=True))
 
     def _evaluate(self, term: Any, u: Values, v: Values, theta: Values, **sides: float) -> Values:
-        u, v = (
-            logit(x if is_tensor(x) else _within(x, name, (0, 1), False, self.name))
-            for x, name in ((u, "u"), (v, "v"))
-        )
-        return term(u, v, self.parameters_of(theta), **sides)
+        u, v = (within(x, name, (0, 1), False, self.name) for x, name in ((u, "u"), (v, "v")))
+        parameters = self.parameters_of(theta)
+        value = term(logit(u), logit(v), parameters, **sides)
+        if not is_tensor(value):
+            return value
+        in_range = [~pt.isnan(x) for x in (u, v, *parameters) if is_tensor(x)]
+        return check_parameters(value, *in_range, msg=f"u, v and theta in range for {self.name}")
 
     def _apply(self, term: str, arguments: tuple, parameters: tuple) -> Values:
         formula = self._formulas()[term]
@@ -251,22 +258,32 @@ class Copula:
 
     def _theta_from_tau(self, tau: Values) -> Values:
         link = Link.onto(*self.bounds, line="sinh")
-        return tau_inverse(type(self), link.curve)(tau, *link.constants)
+        return tau_inverse(self._definition, link.curve)(tau, *link.constants)
+
+    @property
+    def _definition(self) -> Any:
+        """What holds the formulas. Copulas that share it share their kernels."""
+        return type(self)
+
+    @property
+    def _parameter_count(self) -> int:
+        return 1 + len(self.extras)
 
     def _formulas(self) -> dict[str, Formula]:
-        return rotated_formulas(type(self), 1 + len(self.extras) + len(self.constants))
+        return rotated_formulas(self._definition, self._parameter_count + len(self.constants))
 
     def __repr__(self) -> str:
         return f"copula({self.name!r})"
 
 
-def _within(x: Values, name: str, bounds: tuple[float, float], is_open: bool, of: str) -> Values:
+def within(x: Values, name: str, bounds: tuple[float, float], is_open: bool, of: str) -> Values:
+    """Outside its range an array is refused, and a tensor becomes NaN."""
     x = x if is_tensor(x) else np.asarray(x, dtype=float)
     lower, upper = bounds
     inside = (x > lower) & (x < upper) if is_open else (x >= lower) & (x <= upper) & (abs(x) < inf)
     message = f"{name} must lie {'strictly ' * is_open}between {lower:g} and {upper:g} for {of}"
     if is_tensor(x):
-        return check_parameters(x, inside, msg=message, can_be_replaced_by_ninf=True)
+        return pt.switch(inside, x, np.nan)
     if not inside.all():
         raise InputError(f"{message}, not at {x[~inside].flat[0]:g}.")
     return x

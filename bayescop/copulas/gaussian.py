@@ -66,9 +66,21 @@ def _log_bivariate_normal(
     return logaddexp(pt.switch(rho < 0, log_countermonotone(u, v), u.log + v.log), log_integral)
 
 
-class Gaussian(Reflecting):
-    family = "gaussian"
+class Elliptical(Reflecting):
+    """θ is a correlation, and alone sets τ."""
+
     open_bounds = True
+
+    @staticmethod
+    def _tau(theta: Tensor, *extras: Tensor) -> Tensor:
+        return pt.arcsin(theta) * (2 / np.pi)
+
+    def _theta_from_tau(self, tau: Values) -> Values:
+        return np.sin(tau * (np.pi / 2))
+
+
+class Gaussian(Elliptical):
+    family = "gaussian"
 
     @staticmethod
     def _log_density(u: Probability, v: Probability, theta: Tensor) -> Tensor:
@@ -92,12 +104,5 @@ class Gaussian(Reflecting):
     def _log_h(u: Probability, v: Probability, theta: Tensor) -> Tensor:
         return log_ndtr(residual(normal_score(u.logit), normal_score(v.logit), theta))
 
-    @staticmethod
-    def _tau(theta: Tensor) -> Tensor:
-        return pt.arcsin(theta) * (2 / np.pi)
-
     def _rho(self, *parameters: Values) -> Values:
         return np.arcsin(parameters[0] / 2) * (6 / np.pi)
-
-    def _theta_from_tau(self, tau: Values) -> Values:
-        return np.sin(tau * (np.pi / 2))

@@ -45,8 +45,17 @@ class Free(Distribution, Transform):
             else 1.0
         )
 
-    def _unmixed(self, value: Tensor, spread: Tensor) -> Tensor:
-        return _times(self.parameter.unmixing, value.ravel() / self._stretch(spread))
+    def _released(self, value: Tensor, spread: Tensor) -> Tensor:
+        return self.parameter.release(value.ravel() / self._stretch(spread))
+
+    def _mixed(self, point: Tensor) -> Tensor:
+        values = self._by_piece(lambda piece, x: piece.link.value(x), point)
+        return _times(self.parameter.mixing, values)
+
+    def _log_volume(self, mixed: Tensor, spread: Tensor) -> Tensor:
+        """The log Jacobian from mixed values to the user's."""
+        ball = self.parameter.ball
+        return pt.log(self._stretch(spread)).sum() + (ball.log_jacobian(mixed) if ball else 0.0)
 
     def logp(self, value: Tensor, parameters: Tensor) -> Tensor:
         def within_bounds(piece: Piece, x: Tensor) -> Tensor:
@@ -54,8 +63,9 @@ class Free(Distribution, Transform):
                 (x >= piece.bounds[0]) & (x <= piece.bounds[1]), piece.log_prior(x), -np.inf
             )
 
-        terms = self._by_piece(within_bounds, self._unmixed(value, parameters))
-        return terms.sum() - pt.log(self._stretch(parameters)).sum()
+        mixed = self._released(value, parameters)
+        total = self._by_piece(within_bounds, _times(self.parameter.unmixing, mixed)).sum()
+        return pt.switch(total > -np.inf, total - self._log_volume(mixed, parameters), -np.inf)
 
     def draw(self, rng: np.random.Generator, parameters: np.ndarray) -> np.ndarray:
         values = self.parameter.draw(1, rng).reshape(len(parameters), -1) * parameters[:, None]
@@ -65,20 +75,17 @@ class Free(Distribution, Transform):
         return self.backward(pt.zeros(self.parameter.free_size), parameters)
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
-        point = self._by_piece(
-            lambda piece, x: piece.link.inverse(x), self._unmixed(value, inputs[-1])
-        )
+        unmixed = _times(self.parameter.unmixing, self._released(value, inputs[-1]))
+        point = self._by_piece(lambda piece, x: piece.link.inverse(x), unmixed)
         return pt.specify_shape(point, self.parameter.free_size)
 
     def backward(self, value: Tensor, *inputs: Any) -> Tensor:
-        mixed = _times(
-            self.parameter.mixing, self._by_piece(lambda piece, x: piece.link.value(x), value)
-        )
-        return (mixed * self._stretch(inputs[-1])).reshape(self.shape)
+        squeezed = self.parameter.squeeze(self._mixed(value))
+        return (squeezed * self._stretch(inputs[-1])).reshape(self.shape)
 
     def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
         slopes = self._by_piece(lambda piece, x: piece.link.log_slope(x), value)
-        return slopes.sum() + pt.log(self._stretch(inputs[-1])).sum()
+        return slopes.sum() + self._log_volume(self._mixed(value), inputs[-1])
 
 
 def register_space(space: Space) -> Tensor:

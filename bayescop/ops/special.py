@@ -16,10 +16,10 @@ from bayescop.ops.primitives import log_ndtr, series
 LOG_SQRT_2PI = log(2 * pi) / 2
 
 
-def with_derivatives(value: Tensor, *slopes: tuple[Tensor, Tensor]) -> Tensor:
+def with_derivatives(value: Tensor | float, *slopes: tuple[Tensor, Tensor]) -> Tensor:
     """`value`, with the stated derivative in each variable in place of the automatic one."""
     steps = (disconnected_grad(slope) * (x - disconnected_grad(x)) for x, slope in slopes)
-    return pt.add(disconnected_grad(value), *steps)
+    return pt.add(disconnected_grad(pt.as_tensor(value)), *steps)
 
 
 @Formula
@@ -107,13 +107,17 @@ def _halley_step(x: Tensor, _: Tensor, log_p: Tensor) -> Tensor:
     return x - step / (1 + step * (x + slope) / 2)
 
 
+def rough_normal_score(log_p: Tensor) -> Tensor:
+    """The normal quantile of p ≤ ½ to within 0.003 (Abramowitz and Stegun's 26.2.22)."""
+    root = pt.sqrt(-2 * log_p)
+    return (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root)) - root
+
+
 @Formula
 def normal_score(logit: Tensor) -> Tensor:
     """The standard normal quantile of the probability with this logit."""
     tail = Probability(-pt.abs(disconnected_grad(logit)))
-    root = pt.sqrt(-2 * tail.log)  # Abramowitz and Stegun's 26.2.22 starts within 0.003
-    start = (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root)) - root
-    score = fold(_halley_step, np.zeros(2), start, tail.log)
+    score = fold(_halley_step, np.zeros(2), rough_normal_score(tail.log), tail.log)
     slope = tail.bar.value * sqrt(pi / 2) * pt.erfcx(-score * sqrt(0.5))
     finite = with_derivatives(pt.switch(logit < 0, score, -score), (logit, slope))
     return pt.switch(pt.isinf(logit), logit, finite)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from bayescop.errors import InputError
 from bayescop.ops.formula import Formula, Values
+from bayescop.parameters.ball import Ball
 from bayescop.parameters.links import Link
 from bayescop.parameters.priors import Prior
 
@@ -43,6 +44,7 @@ class Piece:
     neutral: float = 0.0  # for θ, the value at which the outcomes are independent
     measure: Measure | None = None
     labels: Sequence[str] = ()  # lets `key[label]` override single elements
+    note: str = ""  # printed after the prior
 
     def __post_init__(self) -> None:
         sizes = {value.size for value in self.prior.parameters.values()} - {1, len(self.index)}
@@ -119,7 +121,7 @@ class Piece:
     def __str__(self) -> str:
         lower, upper = self._prior_bounds
         cut = f" within ({lower:.4g}, {upper:.4g})" if (lower, upper) != self.prior.support else ""
-        return f"{self.key} ~ {self.prior}{cut}"
+        return f"{self.key} ~ {self.prior}{cut}{self.note}"
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class Parameter:
     """An array whose flat values are `mixing @ pieces`, times the parameter named `spread`.
 
     Mixing lets priors and sampling use centred covariates while results keep the user's own.
+    A `ball` squeezes the mixed values into a range that no element has by itself.
     """
 
     name: str
@@ -135,6 +138,7 @@ class Parameter:
     mixing: sparse.csr_array | None = None
     unmixing: sparse.csr_array | None = None
     spread: str | None = None
+    ball: Ball | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -165,7 +169,13 @@ class Parameter:
         draws = np.empty((count, self.free_size))
         for piece in self.pieces:
             draws[:, piece.index] = piece.draw(count, rng)
-        return draws if self.mixing is None else draws @ self.mixing.T
+        return self.squeeze(draws if self.mixing is None else draws @ self.mixing.T)
+
+    def squeeze(self, mixed: Values) -> Values:
+        return self.ball.squeeze(mixed) if self.ball else mixed
+
+    def release(self, values: Values) -> Values:
+        return self.ball.release(values) if self.ball else values
 
     def unmix(self, values: np.ndarray) -> np.ndarray:
         return values if self.unmixing is None else values @ self.unmixing.T

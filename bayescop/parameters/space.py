@@ -115,6 +115,7 @@ class Space:
             value = tape.scatter(parameter.free_size, parts)
             if parameter.mixing is not None:
                 value = tape.linear(parameter.mixing, value)
+            value = parameter.squeeze(value)
             if parameter.spread:
                 value = product(value, self._spread(parameter, values))
             values[parameter.name] = value
@@ -136,8 +137,9 @@ class Space:
         points = np.empty((len(values), self.dimension))
         for parameter in self:
             own = points[:, self.point_slices[parameter.name]]
-            unmixed = parameter.unmix(values[:, self.value_slices[parameter.name]])
-            unmixed = unmixed / self._spread(parameter, self.split(values))
+            named = self.split(values)
+            unspread = named[parameter.name] / self._spread(parameter, named)
+            unmixed = parameter.unmix(parameter.release(unspread))
             for piece in parameter.pieces:
                 own[:, piece.index] = piece.link.inverse(unmixed[:, piece.index])
         return points
