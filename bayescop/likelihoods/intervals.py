@@ -21,7 +21,7 @@ from bayescop.ops.segments import segment_logsumexp
 from bayescop.ops.special import logaddexp
 from bayescop.ops.tape import Node, rows_of
 
-ROOT = 5  # points are placed in this root of time, which smooths a power of time at 0
+ROOT = 4  # points are placed in this root of time, which smooths a power of time at 0
 
 _log_difference = Formula(lambda x, y: x + pt.log1mexp(y - x), name="log_difference")
 _exp = Formula(lambda x: pt.exp(x), name="exp")
