@@ -73,15 +73,15 @@ class Archimedean(Copula):
         """log Z and the log of its weight, as functions of (k, step, θ)."""
         return _formula(self._log_frailty), _formula(self._log_frailty_weight)
 
-    def frailty_lattice(self, log_s: Node, orders: np.ndarray, theta: Node) -> list[Node]:
+    def frailty_lattice(self, log_s: Node, orders: np.ndarray, theta: Node) -> tuple[Node, Node]:
         """A step that resolves Z^d e^(-Zs), and where to start. No integral depends on either."""
-        return [
-            record_kernel(_formula(x).kernel().address, arguments, constant=range(3))
-            for x, arguments in [
-                (self._frailty_step, [log_s, orders, theta]),
-                (self._frailty_start, [log_s, theta]),
-            ]
-        ]
+        step, start = (
+            _formula(x).kernel().address for x in (self._frailty_step, self._frailty_start)
+        )
+        return (
+            record_kernel(step, [log_s, orders, theta], constant=range(3)),
+            record_kernel(start, [log_s, theta], constant=range(2)),
+        )
 
     @classmethod
     def _frailty_step(cls, log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:

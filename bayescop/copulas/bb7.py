@@ -9,8 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from bayescop.copulas.clayton import Clayton, _log_excess, _log_shortfall
-from bayescop.copulas.joe import Joe, _log_mixture, bar_power
+from bayescop.copulas.clayton import Clayton, log_excess_of, log_shortfall
+from bayescop.copulas.joe import Joe, bar_power, log_mixture
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Formula, Values, fold
 from bayescop.ops.numerical import tanh_sinh
@@ -33,7 +33,7 @@ def _inner(
 ) -> tuple[Probability, Probability, Probability]:
     """a, b and 1 - K."""
     a, b = bar_power(u, theta).bar, bar_power(v, theta).bar
-    log_neg_log = logaddexp(a.log_neg_log, _log_shortfall(a, b, delta))
+    log_neg_log = logaddexp(a.log_neg_log, log_shortfall(a, b, delta))
     return a, b, Probability.from_log_neg_log(log_neg_log).bar
 
 
@@ -75,7 +75,7 @@ class BB7(Exchangeable):
         log_slopes = sum(Clayton._log_h_and_complement(*x, delta)[0] for x in ((a, b), (b, a)))
         log_inner = pt.log(theta) + Clayton._log_density(a, b, delta) + rest.log
         powers = (theta - 1) * (u.bar.log + v.bar.log) + (1 / theta - 2) * rest.log
-        return powers + _log_mixture(log_inner, theta - 1, log_slopes)
+        return powers + log_mixture(log_inner, theta - 1, log_slopes)
 
     @staticmethod
     def _log_cdf(u: Probability, v: Probability, theta: Tensor, delta: Tensor) -> Tensor:
@@ -91,20 +91,20 @@ class BB7(Exchangeable):
     def _log_survival(u: Probability, v: Probability, theta: Tensor, delta: Tensor) -> Tensor:
         """Joe's, plus the gain from K ≥ ab."""
         a, b, rest = _inner(u, v, theta, delta)
-        excess = _log_excess(a, b, delta)
+        excess = log_excess_of(a, b, delta)
         log_share = a.log + b.log + excess + log_exprel(delta * pt.exp(excess)) - rest.log
         share = delta * pt.exp(log_share)  # (K - ab)/(1 - K)
         log_root = pt.log(log1p_ratio(share) / theta) + log_exprel(pt.log1p(share) / theta)
         log_gain = rest.log / theta + log_share + log_root
-        return _log_mixture(Joe._log_survival(u, v, theta), delta, log_gain)
+        return log_mixture(Joe._log_survival(u, v, theta), delta, log_gain)
 
     @staticmethod
     def _log_h_and_complement(
         u: Probability, v: Probability, theta: Tensor, delta: Tensor
     ) -> tuple[Tensor, Tensor]:
         a, b, _ = _inner(u, v, theta, delta)
-        log_inner = pt.log1p(delta) + _log_shortfall(b, a, delta)
-        log_neg_log = _log_mixture(log_inner, theta - 1, _log_stretch(b, a, theta, delta))
+        log_inner = pt.log1p(delta) + log_shortfall(b, a, delta)
+        log_neg_log = log_mixture(log_inner, theta - 1, _log_stretch(b, a, theta, delta))
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
 
     @staticmethod

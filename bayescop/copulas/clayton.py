@@ -30,12 +30,12 @@ def _log_neg_log_inverse(log_s: Tensor, theta: Tensor) -> Tensor:
     return pt.switch(scaled < 1, log_s + pt.log(log1p_ratio(scaled)), large)
 
 
-def _log_shortfall(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+def log_shortfall(u: Probability, v: Probability, theta: Tensor) -> Tensor:
     """log log(u/C)."""
     return _log_neg_log_inverse(v.log_neg_log + theta * u.log + log_exprel(-theta * v.log), theta)
 
 
-def _log_excess(u: Probability, v: Probability, theta: Tensor) -> Tensor:
+def log_excess_of(u: Probability, v: Probability, theta: Tensor) -> Tensor:
     """log(log(C/uv)/θ)."""
     log_g = u.log_neg_log + v.log_neg_log + log_exprel(theta * u.log) + log_exprel(theta * v.log)
     product = theta * theta * pt.exp(log_g)
@@ -56,20 +56,20 @@ class Clayton(Exchangeable, Archimedean):
 
     @staticmethod
     def _log_density(u: Probability, v: Probability, theta: Tensor) -> Tensor:
-        excess = theta * pt.exp(_log_excess(u, v, theta))
+        excess = theta * pt.exp(log_excess_of(u, v, theta))
         return pt.log1p(theta) + theta * (u.log + v.log) + (1 + 2 * theta) * excess
 
     @staticmethod
     def _log_cdf(u: Probability, v: Probability, theta: Tensor) -> Tensor:
-        return u.log - pt.exp(_log_shortfall(u, v, theta))
+        return u.log - pt.exp(log_shortfall(u, v, theta))
 
     @staticmethod
     def _log_censored(u: Probability, v: Probability, theta: Tensor) -> Tensor:
-        return u.log + log1mexp_from_log(_log_shortfall(u, v, theta))
+        return u.log + log1mexp_from_log(log_shortfall(u, v, theta))
 
     @staticmethod
     def _log_survival(u: Probability, v: Probability, theta: Tensor) -> Tensor:
-        log_excess = _log_excess(u, v, theta)
+        log_excess = log_excess_of(u, v, theta)
         gain = u.logit + v.logit + log_excess + log_exprel(theta * pt.exp(log_excess))
         return u.bar.log + v.bar.log + pt.log1p(theta * pt.exp(gain))
 
@@ -77,7 +77,7 @@ class Clayton(Exchangeable, Archimedean):
     def _log_h_and_complement(
         u: Probability, v: Probability, theta: Tensor
     ) -> tuple[Tensor, Tensor]:
-        log_neg_log = pt.log1p(theta) + _log_shortfall(v, u, theta)
+        log_neg_log = pt.log1p(theta) + log_shortfall(v, u, theta)
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
 
     @staticmethod

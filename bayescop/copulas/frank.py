@@ -105,7 +105,7 @@ class Frank(Reflecting, CountFrailty):
 
     @staticmethod
     def _log_mass(log_z: Tensor, theta: Tensor) -> Tensor:
-        return pt.exp(log_z) * pt.log1mexp(-theta) - log_z - pt.log(theta)
+        return log_exprel(-theta) + pt.expm1(log_z) * pt.log1mexp(-theta) - log_z
 
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The logarithmic law is geometric, with a chance of success of e^(-θU) (Kemp 1981)."""

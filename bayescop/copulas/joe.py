@@ -45,7 +45,7 @@ def _log_stretch(u: Probability, v: Probability, theta: Tensor) -> Tensor:
     return log_softplus(theta * v.bar.log - bar_power(u, theta).logit) - pt.log(theta)
 
 
-def _log_mixture(log_x: Tensor, weight: Tensor, log_y: Tensor) -> Tensor:
+def log_mixture(log_x: Tensor, weight: Tensor, log_y: Tensor) -> Tensor:
     """log(x + weight · y). The weight can be 0, so its log must not be taken."""
     largest = pt.maximum(log_x, log_y)
     mixture = largest + pt.log(pt.exp(log_x - largest) + weight * pt.exp(log_y - largest))
@@ -62,7 +62,7 @@ class Joe(Exchangeable, CountFrailty):
     def _log_density(u: Probability, v: Probability, theta: Tensor) -> Tensor:
         log_j = _either(u, v, theta).log
         powers = (theta - 1) * (u.bar.log + v.bar.log) + (1 / theta - 2) * log_j
-        return powers + _log_mixture(log_j, theta - 1, pt.constant(0.0))
+        return powers + log_mixture(log_j, theta - 1, pt.constant(0.0))
 
     @staticmethod
     def _log_cdf(u: Probability, v: Probability, theta: Tensor) -> Tensor:
@@ -81,13 +81,13 @@ class Joe(Exchangeable, CountFrailty):
         log_shrink = pt.log(log1p_ratio(-overlap) / theta) + log_exprel(pt.log1p(-overlap) / theta)
         log_harmonic = u.bar.log - pt.softplus(u.bar.log - v.bar.log)
         log_rest = log_a + log_b - log_sum + log_sum / theta + log_shrink
-        return _log_mixture(log_rest, norm_gap(u.bar.log, v.bar.log, theta), log_harmonic)
+        return log_mixture(log_rest, norm_gap(u.bar.log, v.bar.log, theta), log_harmonic)
 
     @staticmethod
     def _log_h_and_complement(
         u: Probability, v: Probability, theta: Tensor
     ) -> tuple[Tensor, Tensor]:
-        log_neg_log = _log_mixture(
+        log_neg_log = log_mixture(
             bar_power(u, theta).bar.log_neg_log, theta - 1, _log_stretch(v, u, theta)
         )
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)

@@ -123,3 +123,20 @@ def read_censor_times(table: Table, name: str | None, outcomes: Outcomes) -> np.
         name, ~(limits > 0), "is missing or not positive", "Fill it in, or leave out censor_time=."
     )
     return np.where(outcomes.cause == 0, outcomes.time, np.maximum(limits, outcomes.upper))
+
+
+def read_levels(table: Table, name: str, is_binary: bool) -> tuple[np.ndarray, pd.Index]:
+    """Each row's level as a number from 0, and the levels in order."""
+    labels, column = table.labels(name), table.raw(name)
+    count = len(labels.categories)
+    if is_binary and count != 2:
+        raise InputError(
+            f"The binary outcome {name!r} has the values {listed(labels.categories)}. It needs two."
+        )
+    if not (table.is_numeric(name) or getattr(column.dtype, "ordered", False)):
+        raise InputError(
+            f"The order of {listed(labels.categories)} in column {name!r} is unknown. Use numbers, "
+            "or pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
+        )
+    check_size(count, "ordinal levels", f"Column {name!r}", "Use the margin 'ranks' or 'normal'.")
+    return labels.codes.astype(float), labels.categories

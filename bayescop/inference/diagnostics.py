@@ -13,7 +13,9 @@ LEAST_ESS_PER_CHAIN = 100
 
 def measures(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each parameter's R-hat, bulk ESS and tail ESS, from values by chain, draw and parameter."""
-    chains, draws, _ = values.shape
+    chains, draws, count = values.shape
+    if count == 0:
+        return np.zeros(0), np.zeros(0), np.zeros(0)
     series = np.moveaxis(values, -1, 0)
     with np.errstate(all="ignore"):
         halves = series if chains > 1 else series[..., : draws // 2 * 2].reshape(len(series), 2, -1)

@@ -23,6 +23,9 @@ class Maximum:
 
 
 def maximise(target: Target, robust: bool = False) -> Maximum:
+    if target.dimension == 0:
+        nothing = np.zeros(0)
+        return Maximum(nothing, target.value_and_gradient(nothing)[0], np.eye(0), nothing > 0, ())
     with optimise.single_threaded_blas():
         best, *others = _peaks(target, optimise.first_peak(target))
         on_bound, precision = _inspect(target, best)
@@ -92,6 +95,11 @@ def _inspect(
             1e-5, value / 5
         ):
             drifting |= np.abs(step) > 0.2
+    is_drifting = target.space.split_point(drifting)
+    if any(parameter.ball and is_drifting[parameter.name].any() for parameter in target.space):
+        raise FitError(
+            "The maximum is on the edge of the valid amplitudes. Use fit(), or a lower order."
+        )
     if drifting.any():
         names = ", ".join(np.array(target.space.labels)[target.space.is_free][drifting][:8])
         raise FitError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayescop.inference import optimise
+from bayescop.inference import optimise, pooling
 from bayescop.inference.target import UNIT_INTERVAL, Target
 
 SHALLOW = 1.0  # NUTS crosses a valley of this depth in log density by itself
@@ -24,10 +24,10 @@ class Mode(NamedTuple):
 
 def _polish(target: Target, start: np.ndarray) -> Mode:
     function = target.value_and_gradient
-    peak = optimise.summit(function, start)
+    peak = optimise.summit(function, start, target.free)
     if target.dimension > optimise.LARGEST_DENSE:
         return Mode(target, peak.point, None, peak.value)
-    factor = optimise.whitening(optimise.curvature(function, peak.point))
+    factor = pooling.whitening_factor(target, optimise.curvature(function, peak.point))
     return Mode(target, peak.point, factor, peak.value + np.linalg.slogdet(factor)[1])
 
 
@@ -42,12 +42,10 @@ def _separate_peaks(heights: np.ndarray) -> list[int]:
 
 
 def find_modes(target: Target) -> list[Mode]:
-    first = optimise.first_peak(target)
+    target, first = pooling.settle_spreads(target, optimise.first_peak(target))
     if target.theta_index is None:
         return [_polish(target, first.point)]
-    peaks = optimise.profile(
-        target, first, np.delete(np.arange(target.dimension), target.theta_index)
-    )
+    peaks = optimise.profile(target, first, target.free[target.free != target.theta_index])
     # On the unit interval, rather than its logit, a pile-up at a bound shows as a peak.
     heights = np.array([peak.value for peak in peaks]) - UNIT_INTERVAL.log_slope(optimise.SCAN)
 

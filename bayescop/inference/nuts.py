@@ -73,6 +73,7 @@ def run_nuts(
     start: Callable[[np.random.Generator], np.ndarray],
     settings: Settings,
     seed: int,
+    depth: int,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws by chain, and the sampler's statistics. An interrupted run raises and returns nothing."""
     model = from_pyfunc(
@@ -91,6 +92,7 @@ def run_nuts(
         chains=settings.chains,
         cores=settings.cores,
         seed=seed,
+        maxdepth=depth,
         target_accept=settings.target_accept,
         progress_bar=settings.progressbar,
         save_warmup=False,

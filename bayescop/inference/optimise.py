@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from bayescop.errors import FitError
 from bayescop.inference.target import Target, ValueAndGradient
 
-LARGEST_DENSE = 1_000  # beyond this many parameters a dense Hessian costs more than it saves
+LARGEST_DENSE = 1_500  # beyond this many parameters a dense Hessian costs more than it saves
 SCAN = special.logit([0.003, 0.02, 0.07, *np.linspace(0.15, 0.85, 9), 0.93, 0.98, 0.997])
 
 
@@ -112,11 +112,11 @@ def summit(
 
 def first_peak(target: Target) -> Peak:
     """The maximum over everything but θ, from the model's own starting values."""
-    start, free = np.zeros(target.dimension), np.arange(target.dimension)
+    start, free = np.zeros(target.dimension), target.free
     if target.theta_index is not None:
         start[target.theta_index], free = (
             _near_independence(target),
-            np.delete(free, target.theta_index),
+            free[free != target.theta_index],
         )
     axes = sparse.eye_array(target.dimension, format="csc")[:, free]
     peak = climb(target.value_and_gradient, start, axes if len(start) > 100 else axes.toarray())

@@ -41,6 +41,12 @@ class Draws(NamedTuple):
 
 
 def sample(target: Target, settings: Settings, rng: np.random.Generator) -> Draws:
+    if target.dimension == 0:  # ranks under independence: a likelihood with nothing to estimate
+        shape, total = (settings.chains, settings.draws), settings.chains * settings.draws
+        report = ModeReport(
+            0.0, 1.0, 0.0, "exact", Diagnostics(*shape, 0, 1.0, "", total, total, "")
+        )
+        return Draws(np.empty((*shape, 0)), {"diverging": np.zeros(shape, bool)}, [report])
     with single_threaded_blas():
         modes = find_modes(target)
         runs = [_best_run(mode, settings, rng) for mode in modes]
@@ -96,15 +102,31 @@ def _attempts(mode: Mode, settings: Settings, rng: np.random.Generator) -> Itera
         return replace(settings, tune=max(tune, settings.tune), target_accept=accept)
 
     if mode.factor is not None:
-        yield _run(mode, settings, rng, "whitened")
-        yield _run(mode, at_least(400, 0.95), rng, "whitened")
-    identity = sparse.eye_array(mode.target.dimension)
+        # Shallow trees make a poor whitening fail quickly.
+        pilot = _run(mode, settings, rng, "whitened", depth=5)
+        yield pilot
+        yield _run(
+            _learnt_from(mode, mode.factor, pilot.points),
+            at_least(400, 0.95),
+            rng,
+            "whitened",
+            depth=7,
+        )
+    plain = mode._replace(factor=sparse.eye_array(mode.target.dimension))
     if mode.factor is None:
-        yield _run(mode._replace(factor=identity), at_least(ORDINARY_TUNE, 0), rng, "ordinary")
-    yield _run(mode._replace(factor=identity), at_least(ORDINARY_TUNE, 0.99), rng, "ordinary")
+        yield _run(plain, at_least(ORDINARY_TUNE, 0), rng, "ordinary", depth=10)
+    yield _run(plain, at_least(ORDINARY_TUNE, 0.99), rng, "ordinary", depth=10)
 
 
-def _run(mode: Mode, settings: Settings, rng: np.random.Generator, method: str) -> Run:
+def _learnt_from(mode: Mode, factor: np.ndarray, points: np.ndarray) -> Mode:
+    """Whiten by a pilot's draws, as far as there are enough of them for the number of parameters."""
+    points = points.reshape(-1, points.shape[-1])
+    trust = len(points) / (len(points) + 50 * points.shape[1])
+    covariance = trust * np.cov(points.T) + (1 - trust) * factor @ factor.T
+    return mode._replace(factor=np.linalg.cholesky(covariance))
+
+
+def _run(mode: Mode, settings: Settings, rng: np.random.Generator, method: str, depth: int) -> Run:
     target, space = mode.target, mode.target.space
     scatter = 1.5 if method == "whitened" else 0.1
     whitened, statistics = run_nuts(
@@ -113,6 +135,7 @@ def _run(mode: Mode, settings: Settings, rng: np.random.Generator, method: str) 
         lambda rng: rng.uniform(-scatter, scatter, target.dimension),
         settings,
         int(rng.integers(2**31)),
+        depth,
     )
     moves = whitened.reshape(-1, target.dimension) @ mode.factor.T  # type: ignore[union-attr]
     points = mode.centre + moves.reshape(whitened.shape)

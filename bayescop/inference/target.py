@@ -8,16 +8,20 @@ from functools import cached_property
 from math import inf
 
 import numpy as np
+import pytensor.tensor as pt
 from scipy import special
 
 from bayescop.ops import tape
+from bayescop.ops.formula import Formula
 from bayescop.ops.program import Block, Program
+from bayescop.ops.special import product
 from bayescop.ops.tape import Node, Tape
 from bayescop.parameters.links import Link
 from bayescop.parameters.space import Space
 
 type ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 UNIT_INTERVAL = Link.onto(0.0, 1.0)
+_change_of_scale = Formula(lambda x, log_scale: x * pt.expm1(log_scale), name="change_of_scale")
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Target:
     blocks: Sequence[Block]
     with_prior: bool = True
     window: tuple[float, float] = (-inf, inf)
+    centring: np.ndarray | None = None  # how far each group effect is centred; see `pooling`
 
     @property
     def dimension(self) -> int:
@@ -38,6 +43,11 @@ class Target:
         """The coordinate in which to look for several modes."""
         part = self.space.point_slices.get("theta")
         return part.start if part and part.stop - part.start == 1 else None
+
+    @property
+    def free(self) -> np.ndarray:
+        """The coordinates to optimise: all but the spreads of group effects."""
+        return np.setdiff1d(np.arange(self.dimension), self.space.pooled_coordinates[1])
 
     def within(self, lower: float, upper: float) -> Target:
         return replace(self, window=(lower, upper))
@@ -52,6 +62,11 @@ class Target:
             terms: list[Node] = []
             if self._is_confined:
                 point, terms = self._confine(point)
+            if self.centring is not None:
+                effects, spreads = self.space.pooled_coordinates
+                terms.append(product(point[spreads], -self.centring))
+                change = _change_of_scale(point[effects], terms[-1])
+                point = tape.scatter(self.dimension, [(effects, change)]).add(point)
             values, log_prior = self.space.record(point, self.with_prior)
             return values, tape.concatenate([log_prior, *terms])
 
@@ -67,11 +82,14 @@ class Target:
         return self.density.new_workspace().value_and_gradient
 
     def released(self, points: np.ndarray) -> np.ndarray:
-        """Points of a confined target as points of the whole space."""
+        """This target's points as the space's own."""
         points = points.copy()
         if self._is_confined:
             column = points[..., self.theta_index]
             column[...] = UNIT_INTERVAL.inverse(self._link.value(column))
+        if self.centring is not None:
+            effects, spreads = self.space.pooled_coordinates
+            points[..., effects] *= np.exp(-self.centring * points[..., spreads])
         return points
 
     def confined(self, point: np.ndarray) -> np.ndarray:

@@ -1,18 +1,19 @@
 """Fukumoto's process: a conditional-logit choice, and a duration that depends on it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
 from bayescop.copulas.base import ABOVE, BELOW, Copula
-from bayescop.likelihoods.censoring import censor, censoring_times, until_seen
+from bayescop.likelihoods.censoring import until_seen
 from bayescop.likelihoods.lifetimes import Selected
 from bayescop.likelihoods.logit import ChoiceSets
 from bayescop.likelihoods.observations import Groups, Outcomes
 from bayescop.likelihoods.pairs import Position, pair_terms, position_of
-from bayescop.likelihoods.process import Fields, Process
+from bayescop.likelihoods.process import Fields
+from bayescop.likelihoods.selected import SelectedProcess
 from bayescop.margins.base import Law
 from bayescop.ops.formula import Values
 from bayescop.ops.program import Block, Program
@@ -34,7 +35,7 @@ class ChoiceInputs(Protocol):
     def dependence(self, values: Values, sets: np.ndarray) -> tuple: ...
 
 
-class ChoiceProcess(Process):
+class ChoiceProcess(SelectedProcess):
     """The field `choice` counts from 0 within each set, in the order of its rows."""
 
     name = "ChoiceDuration"
@@ -85,25 +86,27 @@ class ChoiceProcess(Process):
         lasting = self.copula.log_quadrant(logit_from_log(log_u), v, parameters, BELOW, ABOVE)
         return segment_logsumexp(lasting + np.log(self.sets.counts[entries]), sizes)
 
-    def _for_each_draw(
-        self, values: np.ndarray, vector: Callable[[Callable, np.ndarray], Node]
-    ) -> np.ndarray:
+    def _for_all_sets(self, vector: Callable[[Callable, np.ndarray], Node]) -> Program:
         def block(sets: np.ndarray) -> Block:
             return Block(Tape(lambda x: vector(partial(self.inputs.utility, x), sets), self.size))
 
-        return Program([block(x) for x in self.batches(np.arange(len(self.groups)))]).terms(values)
+        return Program([block(sets) for sets in self.batches(np.arange(len(self.groups)))])
+
+    @cached_property
+    def _odds_program(self) -> Program:
+        return self._for_all_sets(lambda of, sets: self.sets.log_odds(of, sets, self.chosen[sets]))
+
+    @cached_property
+    def _probability_program(self) -> Program:
+        return self._for_all_sets(lambda of, sets: self.sets.log_probabilities(of, sets)[0])
 
     def log_odds(self, values: np.ndarray) -> np.ndarray:
         """Of the alternatives that were chosen in the data."""
-        return self._for_each_draw(
-            values, lambda of, sets: self.sets.log_odds(of, sets, self.chosen[sets])
-        )
+        return self._odds_program.terms(values)
 
     def log_probabilities(self, values: np.ndarray) -> np.ndarray:
         """Of one alternative of each entry of `sets`."""
-        return self._for_each_draw(
-            values, lambda of, sets: self.sets.log_probabilities(of, sets)[0]
-        )
+        return self._probability_program.terms(values)
 
     def lifetime(self, values: np.ndarray) -> Selected:
         """Each duration, given the choice that was made in the data."""
@@ -113,12 +116,15 @@ class ChoiceProcess(Process):
 
     def draw(self, values: np.ndarray, rng: np.random.Generator) -> Fields:
         """Durations given the observed choices, and choices drawn apart from them."""
-        lifetime, entry = self.lifetime(values), self.outcomes.entry
-        with np.errstate(divide="ignore"):
-            at_entry = np.where(entry > 0, lifetime.log_survival(np.log(entry)), 0)
-        time = lifetime.time_at(at_entry - rng.standard_exponential(at_entry.shape))
         choice = np.array([self._draw_choices(x, rng) for x in self.log_probabilities(values)])
-        return {"choice": choice, **self._censored(time, rng)._asdict()}
+        return {"choice": choice, **self.draw_durations(values, rng)._asdict()}
+
+    def chances(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        log_u = self.log_probabilities(values)
+        firsts = self.groups.starts[:-1]
+        drawn = [self.groups.order[firsts + self._draw_choices(x, rng)] for x in log_u]
+        chosen = self.sets.entry_of[np.array([self.chosen, *drawn])]
+        return np.exp(log_u).mean(axis=0), self.sets.counts, chosen[0], chosen[1:]
 
     def draw_jointly(
         self, values: np.ndarray, rng: np.random.Generator
@@ -141,7 +147,7 @@ class ChoiceProcess(Process):
             return time[waiting] > self.outcomes.entry[waiting]
 
         until_seen(redraw, count)
-        return rows, Outcomes(*(field[0] for field in self._censored(time[None], rng)))
+        return rows, Outcomes(*(field[0] for field in self.censored(time[None], rng)))
 
     def _draw_choices(self, log_probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         cumulative = np.cumsum(np.exp(log_probabilities)[self.sets.entry_of[self.groups.order]])
@@ -150,7 +156,3 @@ class ChoiceProcess(Process):
         return (
             np.clip(np.searchsorted(cumulative, targets), starts[:-1], starts[1:] - 1) - starts[:-1]
         )
-
-    def _censored(self, time: np.ndarray, rng: np.random.Generator) -> Outcomes:
-        limit = censoring_times(self.outcomes, self.censor_time, len(time), rng)
-        return censor(time, np.ones(time.shape, int), limit, self.outcomes.entry)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bayescop.likelihoods.censoring import censor, draw_censoring
 from bayescop.likelihoods.lifetimes import CompetingRisks
-from bayescop.likelihoods.observations import Groups, Outcomes
-from bayescop.likelihoods.spells import SpellProcess
+from bayescop.likelihoods.observations import Groups, Outcomes, Sample
 
 MOST_SPELLS = 1_000  # or the observed number if larger: a frail unit could otherwise go on for ever
 
@@ -36,10 +36,8 @@ class FollowUp:
         windows = draw_censoring(watched, last == 0, count, rng)
         return np.where(np.isinf(windows) & (last == 0).any(), watched.max(), windows), most
 
-    def draw(
-        self, process: SpellProcess, values: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, Outcomes]:
-        """Spells in order of draw, unit and time: each one's draw, the row of its covariates, and its outcome.
+    def draw(self, process: Any, values: np.ndarray, rng: np.random.Generator) -> Sample:
+        """Spells of a `SpellProcess`, in order of draw, unit and time.
 
         A spell beyond a unit's observed ones has the covariates of its last.
         """
@@ -69,4 +67,4 @@ class FollowUp:
                 break
         draws, units, rows, *fields = map(np.concatenate, zip(*found, strict=True))
         order = np.lexsort((units, draws))
-        return draws[order], rows[order], Outcomes(*fields).take(order)
+        return Sample(draws[order], rows[order], Outcomes(*fields).take(order))

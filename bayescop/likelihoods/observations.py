@@ -89,6 +89,24 @@ class Groups:
         """The rows of these groups, one group after another."""
         return self.order[rows_in(self.starts, groups)]
 
-    def logsumexp(self, values: np.ndarray) -> np.ndarray:
+    def sum(self, values: np.ndarray) -> np.ndarray:
         """Over each group's rows, along the last axis."""
+        return np.add.reduceat(values[..., self.order], self.starts[:-1], axis=-1)
+
+    def logsumexp(self, values: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduceat(values[..., self.order], self.starts[:-1], axis=-1)
+
+
+class Sample(NamedTuple):
+    """Outcomes of several draws in flat arrays, with the draw and the data's row of each."""
+
+    draws: np.ndarray
+    rows: np.ndarray
+    outcomes: Outcomes
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, count: int) -> Sample:
+        """From outcomes by row, or by draw and row."""
+        shape = (count, outcomes.time.shape[-1])
+        draws, rows = np.indices(shape).reshape(2, -1)
+        return cls(draws, rows, Outcomes(*(np.broadcast_to(x, shape).ravel() for x in outcomes)))

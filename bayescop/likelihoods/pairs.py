@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from bayescop.copulas.base import ABOVE, BELOW, Copula
 from bayescop.likelihoods.observations import Outcomes
-from bayescop.margins.base import Law
+from bayescop.margins.base import Law, Margin
 from bayescop.ops import tape
 from bayescop.ops.formula import Formula, Values
 from bayescop.ops.tape import Node, rows_of
@@ -35,16 +35,25 @@ class Position:
         return Position(kind, self.logit[rows], self.upper[rows] if BETWEEN in kind else None)
 
 
+def bounds_of(margin: Margin, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    """The interval that each outcome is known to lie in, on the margin's own scale."""
+    upper = np.where(outcomes.cause == 0, np.inf, margin.cell(outcomes.upper)[1])
+    return margin.cell(outcomes.time)[0], upper
+
+
 def position_of(law: Law, outcomes: Outcomes) -> tuple[Position, Node]:
-    """Each outcome's position in its margin, and its log density if it is known exactly (else 0)."""
-    lower, upper = law.margin.own_scale(outcomes.time), law.margin.own_scale(outcomes.upper)
+    """Each outcome's position in its margin, and its log density if it is exact (else 0)."""
+    lower, upper = bounds_of(law.margin, outcomes)
     kind = np.select(
-        [outcomes.cause == 0, lower == -np.inf, outcomes.is_interval], [ABOVE, BELOW, BETWEEN], AT
+        [upper == np.inf, lower == -np.inf, lower < upper], [ABOVE, BELOW, BETWEEN], AT
     )
-    exact = np.flatnonzero(kind == AT)
-    log_density = tape.scatter(len(kind), [(exact, law.take(exact).log_density(lower[exact]))])
-    logit = law.logit_cdf(np.where(kind == BELOW, upper, lower))
-    return Position(kind, logit, law.logit_cdf(upper) if BETWEEN in kind else None), log_density
+    log_density = law.eta.tape.zeros(len(kind))
+    if law.margin.is_continuous:
+        exact = np.flatnonzero(kind == AT)
+        log_density.add_at(exact, law.take(exact).log_density(lower[exact]))
+    first = np.where(kind == BELOW, upper, lower)
+    second = law.logit_cdf(np.where(kind == BETWEEN, upper, first)) if BETWEEN in kind else None
+    return Position(kind, law.logit_cdf(first), second), log_density
 
 
 @Formula

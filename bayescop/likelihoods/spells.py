@@ -1,14 +1,18 @@
 """The process of multiple spells: a mother copula joins the survival functions of a unit's spells."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from bayescop.copulas.archimedean import Archimedean
+from bayescop.likelihoods import histories
 from bayescop.likelihoods.censoring import censor, censoring_times, until_seen
+from bayescop.likelihoods.follow_up import FollowUp
 from bayescop.likelihoods.lifetimes import CompetingRisks
-from bayescop.likelihoods.observations import Groups, Outcomes
-from bayescop.likelihoods.process import Fields, Process
+from bayescop.likelihoods.observations import Groups, Outcomes, Sample
+from bayescop.likelihoods.process import Fields, Process, Scatter
+from bayescop.likelihoods.residuals import WAVES, mean_waves
 from bayescop.likelihoods.spell_terms import spell_terms
 from bayescop.margins.base import Law
 from bayescop.ops.formula import Values
@@ -33,11 +37,12 @@ class SpellProcess(Process):
         mother: Archimedean,
         groups: Groups,
         outcomes: Outcomes,
-        censor_time: np.ndarray | None,
+        censor_time: np.ndarray | None = None,
+        follow_up: FollowUp | None = None,
     ) -> None:
         super().__init__(size, outcomes.to_fields(), groups.sizes * (10 + 4 * outcomes.cause.max()))
         self.inputs, self.mother, self.groups = inputs, mother, groups
-        self.outcomes, self.censor_time = outcomes, censor_time
+        self.outcomes, self.censor_time, self.follow_up = outcomes, censor_time, follow_up
 
     def terms(self, values: Node, units: np.ndarray, observed: Fields) -> Node:
         rows = self.groups.rows(units)
@@ -61,14 +66,10 @@ class SpellProcess(Process):
         self, values: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log of each unit's frailty, and of the survival at which each spell ends."""
-        theta, codes, entry = self.theta(values), self.groups.codes, self.outcomes.entry
-        at_entry = np.zeros((len(values), len(codes)))
-        late = np.flatnonzero(entry)
-        at_entry[:, late] = self.lifetime(values, late).log_survival(np.log(entry[late]))
-        with np.errstate(divide="ignore"):
-            spent = np.where(
-                entry > 0, self.mother.log_generator(at_entry, theta[:, codes]), -np.inf
-            )
+        theta, codes = self.theta(values), self.groups.codes
+        spent = histories.log_generators(
+            self.lifetime(values), self.mother, theta[:, codes], self.outcomes.entry
+        )
         log_frailty = self._draw_frailty(theta, self.groups.logsumexp(spent), rng)
         return log_frailty, self.level(log_frailty[:, codes], theta[:, codes], rng, spent)
 
@@ -104,3 +105,76 @@ class SpellProcess(Process):
         time = lifetime.time_at(self.draw_levels(values, rng)[1])
         limit = censoring_times(self.outcomes, self.censor_time, len(values), rng)
         return censor(time, lifetime.draw_causes(time, rng), limit, self.outcomes.entry)._asdict()
+
+    def replicates(self, values: np.ndarray, rng: np.random.Generator) -> Sample:
+        """As the data came about: until follow-up ends, or with a fixed number of spells."""
+        if self.follow_up:
+            return self.follow_up.draw(self, values, rng)
+        return Sample.of(Outcomes(**self.draw(values, rng)), len(values))
+
+    def _completed(self, values: np.ndarray, rng: np.random.Generator) -> Outcomes:
+        return histories.completed(
+            self.lifetime(values), self.mother, self.theta(values), self.groups, self.outcomes, rng
+        )
+
+    def samples(
+        self, values: np.ndarray, rng: np.random.Generator, replicated: bool
+    ) -> list[Sample]:
+        return [
+            self.replicates(values, rng)
+            if replicated
+            else Sample.of(self._completed(values, rng), len(values))
+        ]
+
+    def residuals(self, values: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        # Where spells are not a sequence, an order that came from their outcomes would bias these.
+        codes = self.groups.codes
+        groups = self.groups if self.follow_up else Groups.of(codes, rng.random(len(codes)))
+        spells = self._completed(values, rng)
+        return [
+            histories.sequential_pit(
+                self.lifetime(values), self.mother, self.theta(values), groups, spells, rng
+            )
+        ]
+
+    def uniforms(self, values: np.ndarray, samples: Sequence[Sample]) -> list[np.ndarray]:
+        draws, rows, spells = samples[0]
+        lifetime = CompetingRisks(
+            [risk.at_cells(draws, rows) for risk in self.lifetime(values).risks]
+        )
+        survival = np.exp(lifetime.log_survival_within(np.log(spells.time)))
+        return [np.array([survival * (spells.cause > 0), survival])]
+
+    def wave_products(self, values: np.ndarray, samples: Sequence[Sample]) -> np.ndarray:
+        """Over all pairs of a unit's spells, with each spell counting once."""
+        draws, rows, _ = samples[0]
+        waves, count = mean_waves(self.uniforms(values, samples)[0]), len(values)
+        owners = draws * len(self.groups) + self.groups.codes[rows]
+        partners = np.bincount(owners)[owners] - 1
+        others = np.array(
+            [np.bincount(owners, wave)[owners] - wave for wave in waves]
+        ) / np.maximum(partners, 1)
+        sums = [np.bincount(draws, own * other, count) for own in waves for other in others]
+        return (sums / np.maximum(np.bincount(draws, partners > 0, count), 1)).T.reshape(
+            count, WAVES, WAVES
+        )
+
+    @property
+    def copula(self) -> Archimedean:
+        return self.mother
+
+    def scatter(self, values: np.ndarray, rng: np.random.Generator) -> Scatter:
+        """Each spell against the unit's next."""
+        survival, order = (
+            self.uniforms(values, self.samples(values, rng, False))[0][1],
+            self.groups.order,
+        )
+        is_pair = np.diff(self.groups.codes[order]) == 0
+        first, second = order[:-1][is_pair], order[1:][is_pair]
+        censored = (self.outcomes.cause[first] == 0) | (self.outcomes.cause[second] == 0)
+        return (
+            survival[first],
+            survival[second],
+            censored,
+            ("S(time) of a spell", "S(time) of the next"),
+        )

@@ -8,16 +8,25 @@ from bayescop.margins.gompertz import Gompertz
 from bayescop.margins.loglogistic import LogLogistic
 from bayescop.margins.lognormal import LogNormal
 from bayescop.margins.normal import Normal
+from bayescop.margins.ordinal import Binary, Ordinal
+from bayescop.margins.ranks import Ranks
+from bayescop.margins.spline import Spline
+from bayescop.margins.student import StudentT
 from bayescop.margins.weibull import Exponential, Weibull
 
 MARGINS: dict[str, type[Margin]] = {
     margin.name: margin
     for margin in (
+        Binary,
         Exponential,
         Gompertz,
         LogLogistic,
         LogNormal,
         Normal,
+        Ordinal,
+        Ranks,
+        Spline,
+        StudentT,
         Weibull,
     )
 }

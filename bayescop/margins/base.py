@@ -16,6 +16,10 @@ from bayescop.ops.tape import rows_of
 from bayescop.parameters.parameter import Parameter, Piece
 from bayescop.parameters.priors import Prior
 
+SEARCH_RADIUS = (
+    600.0  # how far quantiles are sought on a margin's own scale; a time beyond is infinite
+)
+
 
 def positive(name: str, prior: Prior | None = None, start: float = 1.0) -> Parameter:
     prior = prior or Prior("LogNormal", mu=np.log(start), sigma=1)
@@ -31,6 +35,8 @@ class Margin:
     name: ClassVar[str]
     constants: tuple[float, ...] = ()  # passed to the formulas after the parameters
     centre, scale = 0.0, 1.0  # of η, for its priors
+    is_continuous: ClassVar[bool] = True
+    has_predictor: ClassVar[bool] = True
 
     def fitted_to(self, outcomes: np.ndarray) -> Self:
         """This margin with its priors, knots or levels set for these outcomes."""
@@ -45,6 +51,11 @@ class Margin:
 
     def from_own_scale(self, x: np.ndarray) -> np.ndarray:
         return x
+
+    def cell(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The interval on the margin's own scale that each outcome stands for."""
+        x = self.own_scale(outcomes)
+        return x, x
 
     def logit_cdf(self, x: Values, eta: Values, *parameters: Values) -> Values:
         raise NotImplementedError
@@ -76,7 +87,7 @@ class Duration(Margin):
             return np.log(outcomes)
 
     def from_own_scale(self, x: np.ndarray) -> np.ndarray:
-        return np.exp(x)
+        return np.where(x < self.centre + SEARCH_RADIUS - 1, np.exp(x), np.inf)
 
     def log_survival(self, x: Values, eta: Values, *parameters: Values) -> Values:
         return self._call(self._log_survival, x, eta, *parameters)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -20,12 +20,15 @@ from bayescop.inference.nuts import Settings
 from bayescop.likelihoods.free_variables import register_space
 from bayescop.likelihoods.variables import Observed
 from bayescop.models.dependence import Dependence
+from bayescop.models.given import given_values
 from bayescop.ops.formula import Values
 from bayescop.parameters.parameter import Parameter
 from bayescop.parameters.priors import Prior
 from bayescop.parameters.space import Space
+from bayescop.results.estimates import Estimates
 from bayescop.results.fit import Fit
 from bayescop.results.maximum_likelihood import MaximumLikelihood
+from bayescop.results.protocol import Scenario
 
 
 def _plain(setting: Any) -> Any:
@@ -44,11 +47,12 @@ class Model:
     the little that depends on the copula, the margins and the priors."""
 
     row_dimension: ClassVar[str]
-    cheap_settings: ClassVar[set[str]] = {"copula", "margin", "priors"}
+    cheap_settings: ClassVar[frozenset[str]] = frozenset({"copula", "margin", "priors"})
     space: Space
     process: Any
     units: pd.Index
     joining: Dependence
+    risks: pd.Index | None = None
     is_two_step = False
 
     def __init__(self, data: Any, **settings: Any) -> None:
@@ -57,6 +61,11 @@ class Model:
         self._read(table)
         self.data = table.frame[list(table.used)].copy(deep=int(pd.__version__.split(".")[0]) < 3)
         self._assemble()
+
+    @staticmethod
+    def _arguments(names: dict[str, Any]) -> dict[str, Any]:
+        """A constructor's arguments, from its `locals()`."""
+        return {name: value for name, value in names.items() if name not in ("self", "__class__")}
 
     def _set(self, settings: dict[str, Any]) -> None:
         if not isinstance(settings["priors"] or {}, Mapping):
@@ -83,6 +92,21 @@ class Model:
 
     @property
     def outcome_table(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    @property
+    def outcome_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def scenario(self, *arguments: Any, **options: Any) -> Scenario:
+        raise NotImplementedError
+
+    def chances(
+        self, at: Any, average: bool, **options: Any
+    ) -> tuple[Callable, dict[str, pd.Index]]:
+        raise InputError(f"A {type(self).__name__} model has no choice or category to predict.")
+
+    def simulated(self, *arguments: Any, **options: Any) -> pd.DataFrame:
         raise NotImplementedError
 
     def _dependence_design(self, table: Table) -> Design | None:
@@ -145,6 +169,9 @@ class Model:
     def derived(self, named: Mapping[str, Values]) -> dict[str, Values]:
         return self.joining.derived(named)
 
+    def typical_dependence(self, values: np.ndarray) -> tuple:
+        return self.joining.at(self.space.split(values), None)
+
     @property
     def row_labels(self) -> pd.Index:
         return self.units
@@ -156,11 +183,7 @@ class Model:
         with pm.Model(coords=coords) as model:
             values = register_space(self.space)
             for name, value in self.derived(model.named_vars).items():
-                pm.Deterministic(
-                    name,
-                    value,
-                    dims=tuple(self.joining.parameters[0].coords) if value.ndim else None,
-                )
+                pm.Deterministic(name, value)
             Observed(self.process).register("y", values, tuple(coords))
         return model
 
@@ -191,6 +214,22 @@ class Model:
         that are clustered by unit, as two-stage ones always are.
         """
         return MaximumLikelihood.estimate(self, method, robust)
+
+    def sample_prior(self, draws: int = 500, random_seed: Seed = None) -> Estimates:
+        """Draws from the prior, with a fit's `predict`, `check` and `simulate`."""
+        return Estimates(self, self.space.draw(draws, np.random.default_rng(random_seed))[None])
+
+    def at_parameters(self, parameters: Mapping[str, Any]) -> Estimates:
+        """Given values, named as in a posterior, with a fit's `predict`, `check` and `simulate`."""
+        return Estimates(self, given_values(self.space, self.copula, parameters))
+
+    def simulate(
+        self, parameters: Mapping[str, Any] | None = None, random_seed: Seed = None, **options: Any
+    ) -> pd.DataFrame:
+        """The data with new outcomes, from these parameters or from a draw of the prior."""
+        rng = np.random.default_rng(random_seed)
+        source = self.sample_prior(1, rng) if parameters is None else self.at_parameters(parameters)
+        return source.simulate(rng, **options)
 
     def __repr__(self) -> str:
         lines = self._describe()

@@ -1,17 +1,18 @@
 """A choice among alternatives, joined by a copula to the duration of the one chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from bayescop import copulas, margins
 from bayescop.copulas.base import Copula
 from bayescop.data.choices import Patterns, distinct_rows, read_chosen
+from bayescop.data.covariates import Covariates
 from bayescop.data.design import Design
 from bayescop.data.formulas import parse
 from bayescop.data.outcomes import read_censor_times, read_durations, read_events
@@ -20,16 +21,20 @@ from bayescop.errors import InputError
 from bayescop.inference import optimise
 from bayescop.inference.target import Target
 from bayescop.likelihoods.choice import ChoiceProcess
+from bayescop.likelihoods.lifetimes import Selected, unselected
 from bayescop.likelihoods.logit import ChoiceSets
 from bayescop.likelihoods.observations import Groups
 from bayescop.margins.base import Law, Margin
 from bayescop.models.base import Model
 from bayescop.models.dependence import Dependence
+from bayescop.models.frames import default_times, with_outcomes
 from bayescop.models.regressions import SLOPE_SD, Regressions
+from bayescop.ops import tape
 from bayescop.ops.formula import Values
-from bayescop.ops.special import product
+from bayescop.ops.special import logit_from_log, product
 from bayescop.parameters.parameter import Parameter, Piece
 from bayescop.parameters.priors import Prior
+from bayescop.results.protocol import Scenario
 
 TWO_STEP = "two-step"
 
@@ -76,10 +81,7 @@ class ChoiceDuration(Model):
         entry: str | None = None,
         priors: Mapping[str, Any] | None = None,
     ) -> None:
-        settings = {
-            name: value for name, value in locals().items() if name not in ("self", "__class__")
-        }
-        super().__init__(**settings)
+        super().__init__(**self._arguments(locals()))
 
     def _read(self, table: Table) -> None:
         settings = self.settings
@@ -126,6 +128,7 @@ class ChoiceDuration(Model):
             *self.choice.parameters, *self.durations.parameters, *[slope] * self.is_two_step
         )
         self._build_process()
+        self._u_hat = np.broadcast_to(0.0, len(self.groups.codes))
         if self.is_two_step:
             self._estimate_first_step(np.arange(len(self.units)))
 
@@ -150,8 +153,8 @@ class ChoiceDuration(Model):
         peak = optimise.summit(
             target.value_and_gradient, optimise.first_peak(target).point, tolerance=1e-6
         )
-        self.first_step = separate.space.split(space.constrain(peak.point[None]))
-        log_u = separate.process.log_probabilities(space.constrain(peak.point[None]))[0]
+        self._first_step = np.append(space.constrain(peak.point), 0.0)
+        log_u = separate.process.log_probabilities(self._first_step[None, :-1])[0]
         self._u_hat = np.exp(log_u)[self._sets.entry_of]
 
     def trained_on(self, units: np.ndarray) -> Self:
@@ -170,26 +173,121 @@ class ChoiceDuration(Model):
         return self._patterns.times(self.choice.coefficients(0, self.space.split(values)), rows)
 
     def duration(self, values: Values, sets: np.ndarray) -> Law:
-        return self._law(values, self._duration_design.matrix[sets], self.chosen[sets])
+        return self._law(values, self._duration_design.matrix[sets], self._u_hat[self.chosen[sets]])
 
     def duration_if_chosen(self, values: Values, rows: np.ndarray) -> Law:
-        return self._law(values, self._every_duration_row[rows], rows)
+        return self._law(values, self._every_duration_row[rows], self._u_hat[rows])
 
     @cached_property
     def _every_duration_row(self) -> sparse.csr_array:
         return self._duration_design.of(Table(self.data))
 
-    def _law(self, values: Values, matrix: sparse.csr_array, rows: np.ndarray) -> Law:
+    def _law(self, values: Values, matrix: sparse.csr_array, u_hat: np.ndarray) -> Law:
         named = self.space.split(values)
         law = self.durations.law(0, named, matrix)
         if self.is_two_step:
-            return Law(
-                law.margin, law.eta + product(named["theta"], self._u_hat[rows]), law.parameters
-            )
+            return Law(law.margin, law.eta + product(named["theta"], u_hat), law.parameters)
         return law
 
     def dependence(self, values: Values, sets: np.ndarray) -> tuple:
         return self.joining.at_rows(self.space.split(values), sets)
+
+    def _choice_values(self, values: np.ndarray) -> np.ndarray:
+        """What the choice probabilities behind a duration come from."""
+        return np.tile(self._first_step, (len(values), 1)) if self.is_two_step else values
+
+    def _log_probabilities(self, covariates: Covariates) -> Callable[[np.ndarray], np.ndarray]:
+        """For new alternatives, which are one choice set unless they have the group column."""
+        matrix, group = covariates.matrix(self.choice.designs[0]), self.settings["group"]
+        groups = Groups.of(
+            covariates.table.labels(group) if group in covariates else np.zeros(matrix.shape[0])
+        )
+
+        def log_probabilities(values: np.ndarray) -> np.ndarray:
+            utility = tape.linear(matrix, self.choice.coefficients(0, self.space.split(values)))
+            return utility - groups.logsumexp(utility)[:, groups.codes]
+
+        return log_probabilities
+
+    def chances(
+        self, at: Any, average: bool, **options: Any
+    ) -> tuple[Callable, dict[str, pd.Index]]:
+        if average or options:
+            raise InputError(
+                "Choice probabilities take whole choice sets as at=, and no other option."
+            )
+        if at is None:
+            return lambda values: special.expit(self.process.log_odds(values)), {
+                "group": self.units
+            }
+        covariates = Covariates(at, False, self.data)
+        log_probabilities = self._log_probabilities(covariates)
+        return lambda values: np.exp(log_probabilities(values)), {
+            "row": covariates.table.frame.index
+        }
+
+    def scenario(self, at: Any, average: bool, selected: bool = True) -> Scenario:
+        covariates = Covariates(at, average, self.data.iloc[self.chosen], ["probability"])
+        matrix = covariates.matrix(self._duration_design)
+        if not ((selected and self.copula.has_parameters) or self.is_two_step):
+            rows, weights = covariates.distinct(matrix)
+            joining, log_odds = None, lambda values: np.array(np.inf)
+        else:
+            joining = self.joining.matrix_at(covariates)
+            rows, weights, log_odds = self._selection(covariates)
+
+        def members(values: np.ndarray) -> Selected:
+            odds = log_odds(self._choice_values(values))
+            law = self._law(values, matrix[rows], special.expit(odds))
+            if joining is None:
+                return unselected(law)
+            return Selected(
+                law, self.copula, self.joining.at(self.space.split(values), joining[rows]), odds
+            )
+
+        return Scenario(members, weights, covariates.labels, default_times(self.outcomes))
+
+    def _selection(self, covariates: Covariates) -> tuple[np.ndarray, np.ndarray, Callable]:
+        """Rows, weights, and the log odds of being chosen: given, from new choice sets, or the sample's."""
+        rows, weights = covariates.distinct(sparse.eye_array(len(covariates.table), format="csr"))
+        if "probability" in covariates and "probability" not in self.data:
+            u = covariates.table.numbers("probability")
+            covariates.table.refuse(
+                "probability", (u <= 0) | (u > 1), "is not a probability", "Correct it."
+            )
+            return rows, weights, lambda values: special.logit(u[rows])
+        if covariates.is_sample:
+            return rows, weights, lambda values: self.process.log_odds(values)[:, rows]
+        group = self.settings["group"]
+        if group in covariates and covariates.table.raw(group).duplicated().any():
+            log_probabilities = self._log_probabilities(covariates)
+            return rows, weights, lambda values: logit_from_log(log_probabilities(values)[:, rows])
+        count = len(self.units)
+        weights = np.repeat(weights, count) / count
+        return (
+            np.repeat(rows, count),
+            weights,
+            lambda values: np.tile(self.process.log_odds(values), len(rows)),
+        )
+
+    def simulated(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        rows, outcomes = self.process.draw_jointly(values, rng)
+        settings = self.settings
+        frame = with_outcomes(
+            self.data, rows, outcomes, self.outcome_names[0], settings["event"], settings["upper"]
+        )
+        frame[self.choice.designs[0].formula.response] = np.isin(
+            np.arange(len(frame)), rows
+        ).astype(int)
+        for name in filter(
+            None, (settings["censor_time"], settings["entry"])
+        ):  # these belong to the set
+            frame[name] = frame[name].to_numpy()[self.chosen][self.groups.codes]
+        return frame
+
+    @property
+    def outcome_names(self) -> list[str]:
+        return [self._duration_design.formula.response]
 
     @property
     def outcome_table(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayescop.copulas.base import Copula
+from bayescop.data.covariates import Covariates
 from bayescop.data.design import Design
 from bayescop.errors import InputError
 from bayescop.margins.base import Margin
@@ -44,6 +45,11 @@ class Dependence:
             self._link = Link.onto(*first.domain, first.scale, first.line)
             self._slopes = Regressions([self.design], [Margin()], role="theta", slope_sd=1.0)
             self.parameters = [*self.parameters, *self._slopes.parameters]
+
+    def matrix_at(self, covariates: Covariates) -> sparse.csr_array:
+        """With no columns if θ has no covariates."""
+        empty = sparse.csr_array((len(covariates.table), 0))
+        return empty if self.design is None else covariates.matrix(self.design)
 
     def at_rows(self, named: Mapping[str, Values], rows: np.ndarray) -> tuple:
         return self.at(named, None if self.design is None else self.design.matrix[rows])

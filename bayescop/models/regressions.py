@@ -44,6 +44,7 @@ class Regressions:
         labels: Sequence[Any] = ("",),
         role: str = "",
         slope_sd: float = SLOPE_SD,
+        shared: Sequence[str] = (),
     ) -> None:
         self.designs, self.margins, self.dimension, self.labels = (
             designs,
@@ -62,7 +63,7 @@ class Regressions:
         for column in dict.fromkeys(column for design in designs for column in design.effects):
             self._add_group_effect(column)
         for name in dict.fromkeys(own.name for margin in margins for own in margin.parameters):
-            self._add_margin_parameter(name)
+            self._add_margin_parameter(name, name in shared)
 
     def coefficients(self, outcome: int, named: Mapping[str, Values]) -> Values:
         """One for each column of the outcome's design."""
@@ -112,7 +113,13 @@ class Regressions:
             prior = Prior("Normal", mu=margin.centre, sigma=INTERCEPT_SD * margin.scale)
             labels = [str(self.labels[outcome])]
             pieces.append(
-                Piece("intercept", prior, start=margin.centre, scale=margin.scale, labels=labels)
+                Piece(
+                    f"intercept{self._suffix}",
+                    prior,
+                    start=margin.centre,
+                    scale=margin.scale,
+                    labels=labels,
+                )
             )
             centring = sparse.csr_array(
                 (design.means[slopes], (0 * slopes, slopes)), (count, count)
@@ -157,13 +164,18 @@ class Regressions:
             _stack(name, effects, coords | {f"{column}_level{self._suffix}": levels})
         )
 
-    def _add_margin_parameter(self, name: str) -> None:
+    def _add_margin_parameter(self, name: str, is_shared: bool) -> None:
         owners = {
             outcome: own
             for outcome, margin in enumerate(self.margins)
             for own in margin.parameters
             if own.name == name
         }
+        if is_shared:
+            self.parameters.append(next(iter(owners.values())))
+            for outcome in owners:
+                self._margin_parameters[outcome][name] = range(self.parameters[-1].size)
+            return
         starts, parts, cells = starts_of(np.array([own.size for own in owners.values()])), [], []
         for position, (outcome, own) in enumerate(owners.items()):
             self._margin_parameters[outcome][name] = range(*starts[position : position + 2])

@@ -94,7 +94,7 @@ class DerivativesOp(Primitive):
 
     def impl(self, *inputs: float) -> Any:
         kernel = kernels.compile_kernel(self.formula, self.nin, tuple(range(self.nin)))
-        return kernels.run_kernel(kernel, inputs, self.nout)
+        return tuple(kernels.run_kernel(kernel, inputs, self.nout))
 
 
 @register_funcify_and_cache_key(FormulaOp)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -27,7 +28,7 @@ class Space:
         self.dimension = sum(parameter.free_size for parameter in parameters)
 
     def _slices(self, sizes: list[int]) -> dict[str, slice]:
-        starts = starts_of(np.array(sizes)).tolist()
+        starts = starts_of(np.array(sizes, int)).tolist()
         return dict(zip(self.parameters, map(slice, starts, starts[1:]), strict=True))
 
     def __iter__(self) -> Iterator[Parameter]:
@@ -43,7 +44,7 @@ class Space:
 
     @property
     def is_free(self) -> np.ndarray:
-        return np.concatenate([parameter.is_free for parameter in self])
+        return np.array([free for parameter in self for free in parameter.is_free], bool)
 
     @property
     def is_bounded(self) -> np.ndarray:
@@ -55,6 +56,16 @@ class Space:
                     piece.bounds
                 ).any()
         return bounded
+
+    @property
+    def pooled_coordinates(self) -> np.ndarray:
+        """Two rows: each group effect's coordinate in a point, and its spread's."""
+        points = self.split_point(np.arange(self.dimension))
+        pairs = [(points[x.name], self._spread(x, points)) for x in self if x.spread]
+        return np.hstack([np.zeros((2, 0), int), *pairs])
+
+    def split_point(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: point[..., part] for name, part in self.point_slices.items()}
 
     def with_priors(self, priors: Mapping[str, Prior]) -> Self:
         space = type(self)([parameter.with_priors(priors) for parameter in self])
@@ -93,7 +104,9 @@ class Space:
 
     def pack(self, named: Mapping[str, Values], batch: tuple[int, ...] = ()) -> np.ndarray:
         parts = [np.broadcast_to(named[x.name], (*batch, *x.shape)) for x in self]
-        return np.concatenate([part.reshape(*batch, -1) for part in parts], axis=-1, dtype=float)
+        return np.concatenate(
+            [np.empty((*batch, 0)), *(x.reshape(*batch, -1) for x in parts)], axis=-1
+        )
 
     def to_dataset(self, values: np.ndarray, batch: Sequence[str] = ()) -> xr.Dataset:
         named = self.unpack(values)
@@ -119,7 +132,7 @@ class Space:
             if parameter.spread:
                 value = product(value, self._spread(parameter, values))
             values[parameter.name] = value
-        return tape.concatenate(list(values.values())), tape.concatenate(terms)
+        return tape.concatenate([point[:0], *values.values()]), tape.concatenate(terms)
 
     def _spread(self, parameter: Parameter, values: Mapping[str, Values]) -> Values:
         if parameter.spread is None:
@@ -129,7 +142,7 @@ class Space:
 
     def constrain(self, points: np.ndarray) -> np.ndarray:
         block = Block(Tape(lambda point: self.record(point, False)[0], self.dimension))
-        values = Program([block]).terms(points.reshape(-1, self.dimension))
+        values = Program([block]).terms(points.reshape(prod(points.shape[:-1]), self.dimension))
         return values.reshape(*points.shape[:-1], self.size)
 
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
@@ -150,4 +163,4 @@ class Space:
         for parameter in self:
             value = parameter.draw(count, rng)
             values[parameter.name] = value * self._spread(parameter, values)
-        return np.hstack(list(values.values()))
+        return np.hstack([np.empty((count, 0)), *values.values()])

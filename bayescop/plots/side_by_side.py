@@ -55,10 +55,10 @@ def heat_map(
 ) -> Axes:
     """The highest values are brightest. `labels` are for x, y and the title."""
     ax = axes_or_new(ax, (4.4, 4))
-    image = ax.imshow(values, origin="lower", cmap="viridis")
+    low, high = ax.imshow(values, origin="lower", cmap="viridis").get_clim()
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            ink = "k" if image.norm(value) > 0.6 else "w"
+            ink = "k" if value > 0.4 * low + 0.6 * high else "w"
             ax.text(column, row, f"{value:.1f}", ha="center", va="center", color=ink)
     ax.set_xticks(range(len(columns)), [text(column) for column in columns])
     ax.set_yticks(range(len(rows)), [text(row) for row in rows])

@@ -1,5 +1,7 @@
 """Copula densities, alone or under the data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import TwoSlopeNorm
@@ -22,7 +24,7 @@ def density(grid: np.ndarray, values: np.ndarray, title: str = "", ax: Axes | No
 
 
 def contours(
-    grid: np.ndarray, values: np.ndarray, ax: Axes | None = None, levels: np.ndarray | int = 7
+    grid: np.ndarray, values: np.ndarray, ax: Axes | None = None, levels: Sequence[float] | int = 7
 ) -> Axes:
     ax = axes_or_new(ax, (4, 4))
     ax.clabel(ax.contour(grid, grid, values, levels, colors="0.35", linewidths=0.5), fontsize=7)

@@ -1,31 +1,170 @@
-"""What a posterior and a point estimate share: values of a model's parameters."""
+"""What follows from values of a model's parameters: a posterior, a prior, or a point estimate."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 
-from bayescop.parameters.parameter import element_labels
+from bayescop import plots
+from bayescop.copulas.base import Seed
+from bayescop.errors import InputError
+from bayescop.results import checks, latent, predictions
+from bayescop.results.draws import Draws
 from bayescop.results.protocol import Fittable
+from bayescop.results.reporting import reported
+from bayescop.tasks import as_seed
+
+TAU_GRID = tuple(tenths / 10 for tenths in range(10))
 
 
-def reported(model: Fittable, values: np.ndarray, batch: Sequence[str] = ()) -> xr.Dataset:
-    """The parameters and what is derived from them, with the dependence first."""
-    dataset = model.space.to_dataset(values, batch)
-    for name, value in model.derived(model.space.unpack(values)).items():
-        like = [x for x in dataset.data_vars.values() if x.shape == np.shape(value)][-1]
-        dataset[name] = (like.dims, value)
-    return dataset[sorted(dataset.data_vars, key=lambda name: name not in ("theta", "tau"))]
+class Estimates:
+    """Results have the dimensions `chain` and `draw`, unless there is one vector of values."""
+
+    def __init__(self, model: Fittable, values: np.ndarray) -> None:
+        self.model, self._draws = model, Draws(values)
+
+    @property
+    def values(self) -> np.ndarray:
+        """A row of the model's parameters for each draw."""
+        return self._draws.values
+
+    @property
+    def parameters(self) -> xr.Dataset:
+        array = self._draws.array
+        return reported(self.model, array, ("chain", "draw")[: array.ndim - 1])
+
+    def predict(
+        self,
+        kind: str,
+        times: Any = None,
+        at: Any = None,
+        *,
+        probs: Any = 0.5,
+        average: bool = False,
+        draws: int | None = None,
+        **options: Any,
+    ) -> xr.DataArray:
+        """Predict "survival", "hazard", "cumulative_incidence", "restricted_mean" (up to each of
+        `times`), "quantile" (at `probs`), or the "probability" of a choice or category.
+
+        `at` is a dict of covariates or a frame. Without it the result is averaged over the sample,
+        and with `average=True` over the frame, or over the sample with the dict's values put in.
+        `draws` thins the draws. Models add the options `selected=`, `history=` and `outcome=`.
+        """
+        kind = "probability" if kind == "choice" else kind
+        if kind not in predictions.KINDS:
+            raise InputError(f"Can't predict {kind!r}. Choose from {', '.join(predictions.KINDS)}.")
+        some = self._draws.thinned(draws)
+        if kind != "probability":
+            return predictions.predict(
+                kind, some, self.model.scenario(at, average, **options), times, probs
+            )
+        function, coords = self.model.chances(at, average, **options)
+        cells = int(np.prod([len(labels) for labels in coords.values()])) * 10
+        return some.map(lambda positions: function(some.values[positions]), coords, cells, kind)
+
+    def contrast(
+        self, kind: str, times: Any = None, *, at: Any, versus: Any, **options: Any
+    ) -> xr.DataArray:
+        """The prediction at one setting less that at another, draw by draw."""
+        return _difference(
+            *(self.predict(kind, times, setting, **options) for setting in (at, versus))
+        )
+
+    def latent_survival(
+        self,
+        times: Any = None,
+        tau_d: Any = TAU_GRID,
+        daughter: str | None = None,
+        at: Any = None,
+        *,
+        average: bool = False,
+        draws: int | None = None,
+        random_seed: Seed = 0,
+    ) -> xr.DataArray:
+        """Each risk's latent marginal survival, under assumed dependence between the risks.
+
+        The data say nothing about `tau_d`. Each entry is a number, "mother" for τ_M draw by draw, or a
+        prior, whose draws widen the bands. The daughter's family defaults to the mother's.
+        """
+        some, scenario = self._draws.thinned(draws), self.model.scenario(at, average)
+        return latent.latent_survival(
+            some, scenario, self.model.copula, daughter, times, tau_d, as_seed(random_seed)
+        )
+
+    def latent_bounds(self, times: Any = None, at: Any = None, **options: Any) -> xr.DataArray:
+        """Peterson's bounds on each latent marginal, which hold for any dependence between risks."""
+        curves = (
+            self.predict(kind, times, at, **options)
+            for kind in ("survival", "cumulative_incidence")
+        )
+        return latent.peterson_bounds(*curves)
+
+    def partial_effect(
+        self,
+        times: Any = None,
+        tau_d: Any = TAU_GRID,
+        daughter: str | None = None,
+        *,
+        at: Any,
+        versus: Any,
+        **options: Any,
+    ) -> xr.Dataset:
+        """The `effect` on latent survival of `at` against `versus`; its `envelope` over `tau_d`; the
+        `tau_d` of its first `sign_change`; and the `worst_case` over all dependence."""
+        seed = as_seed(options.pop("random_seed", 0))
+        curves = (
+            self.latent_survival(times, tau_d, daughter, x, random_seed=seed, **options)
+            for x in (at, versus)
+        )
+        bounds = (self.latent_bounds(times, x, **options) for x in (at, versus))
+        return latent.partial_effect(_difference(*curves), *bounds)
+
+    def check(
+        self, kind: str, *, outcome: str | None = None, draws: int = 400, random_seed: Seed = None
+    ) -> xr.Dataset:
+        """Compare the data with replicates: "survival", "incidence", "pit", "dependence" or "choice".
+
+        A small `p_value` marks a misfit, and `bc.plot` draws the result.
+        """
+        if kind not in checks.KINDS or draws < 50:
+            raise InputError(
+                f"A check is one of {', '.join(checks.KINDS)}, with at least 50 draws."
+            )
+        values = self.values[np.linspace(0, len(self.values) - 1, draws).round().astype(int)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return getattr(
+                checks.Checker(self.model, values, outcome, np.random.default_rng(random_seed)),
+                kind,
+            )()
+
+    def simulate(self, random_seed: Seed = None, **options: Any) -> pd.DataFrame:
+        """The data with new outcomes, from one draw. For spells, `tau_d=` adds the latent times."""
+        rng = np.random.default_rng(random_seed)
+        return self.model.simulated(self.values[rng.integers(len(self.values))], rng, **options)
+
+    def plot_copula(self, ax: Axes | None = None) -> Axes:
+        """The data on the probability scale, over the copula's density, at the parameters' medians."""
+        centre = np.median(self.values, axis=0, keepdims=True)
+        process, grid = self.model.process, np.linspace(0.005, 0.995, 150)
+        u, v, censored, labels = process.scatter(centre, np.random.default_rng(0))
+        logits = np.log(grid / (1 - grid))
+        density = np.exp(
+            process.copula.log_density(
+                logits, logits[:, None], self.model.typical_dependence(centre)
+            )
+        )
+        return plots.scatter_over_density(
+            plots.density(grid, density, self.model.name, ax), u, v, censored, labels
+        )
 
 
-def flattened(model: Fittable, dataset: xr.Dataset, batch: int = 0) -> tuple[list[str], np.ndarray]:
-    """The labels of all elements but those fixed at 0, and their values along a last axis."""
-    labels, columns = [], []
-    for name, variable in dataset.data_vars.items():
-        flat = variable.to_numpy().reshape(*variable.shape[:batch], -1)
-        parameter = model.space.parameters.get(str(name))
-        free = parameter.is_free if parameter else np.ones(flat.shape[-1], bool)
-        coords = {dim: variable[dim].to_numpy() for dim in variable.dims[batch:]}
-        labels += np.array(element_labels(str(name), coords.values()))[free].tolist()
-        columns.append(flat[..., free])
-    return labels, np.concatenate(columns, axis=-1)
+def _difference(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
+    if "row" in first.dims and "row" in second.dims and first.sizes["row"] != second.sizes["row"]:
+        raise InputError(
+            "`at` and `versus` must have the same number of rows, or one of them just one."
+        )
+    paired = second.drop_vars("row", errors="ignore") if "row" in first.dims else second
+    return (first - paired).rename(f"difference in {first.name}")

@@ -23,8 +23,10 @@ from bayescop.inference.sampling import ModeReport, sample
 from bayescop.inference.target import Target
 from bayescop.results import elpd, storage
 from bayescop.results.cross_validation import LeaveOneOut, k_fold
-from bayescop.results.estimates import flattened, reported
+from bayescop.results.estimates import Estimates
 from bayescop.results.protocol import Fittable
+from bayescop.results.reporting import flattened, reported
+from bayescop.results.sensitivity import power_scaling
 from bayescop.results.tables import Report, report
 from bayescop.tasks import as_seed, progress_bar
 
@@ -33,7 +35,7 @@ MOST_STORED_TERMS = 50_000_000  # 400 MB; beyond it, LOO computes the log-likeli
 LARGEST_WEIGHT_ERROR = 0.03
 
 
-class Fit:
+class Fit(Estimates):
     """A model and its posterior. `idata` is a DataTree that ArviZ takes as it is."""
 
     def __init__(
@@ -44,7 +46,10 @@ class Fit:
         settings: Settings,
         seed: int,
     ) -> None:
-        self.model, self.idata, self.settings, self.seed = model, idata, settings, seed
+        posterior = idata["posterior"]
+        named = {parameter.name: posterior[parameter.name].to_numpy() for parameter in model.space}
+        super().__init__(model, model.space.pack(named, (settings.chains, settings.draws)))
+        self.idata, self.settings, self.seed = idata, settings, seed
         self._modes = modes
 
     @classmethod
@@ -83,14 +88,6 @@ class Fit:
         return fit
 
     @property
-    def values(self) -> np.ndarray:
-        """A row of the model's parameters for each draw."""
-        posterior = self.idata["posterior"]
-        named = {x.name: posterior[x.name].to_numpy() for x in self.model.space}
-        shape = tuple(posterior.sizes[dim] for dim in BATCH)
-        return self.model.space.pack(named, shape).reshape(-1, self.model.space.size)
-
-    @property
     def modes(self) -> pd.DataFrame:
         """A row for each mode along θ: its share of the draws, and its own run's diagnostics."""
         rows = [asdict(mode) | asdict(mode.diagnostics) for mode in self._modes]
@@ -122,7 +119,7 @@ class Fit:
 
     def summary(self, prob: float = 0.95) -> Report:
         """Posterior means, standard deviations, equal-tailed intervals and diagnostics."""
-        labels, values = flattened(self.model, self.idata["posterior"].to_dataset(), 2)
+        labels, values = flattened(self.model, self.idata["posterior"].to_dataset(), BATCH)
         lower, upper = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
         rhat, bulk, tail = diagnostics.measures(values)
         table = {"mean": values.mean(axis=(0, 1)), "sd": values.std(axis=(0, 1), ddof=1)}
@@ -174,6 +171,11 @@ class Fit:
         """Refit k times, leaving out whole units. Fits of the same units get the same folds."""
         lpd = np.concatenate([elpd.log_mean_exp(terms) for terms in self._unit_terms()])
         return k_fold(self.model, lpd, k, self.settings, fold_seed, self.seed, executor)
+
+    def prior_sensitivity(self) -> Report:
+        """How far each parameter's posterior moves when the prior or the likelihood is raised to a power."""
+        log_likelihood = sum(terms.sum(axis=1) for terms in self._unit_terms())
+        return power_scaling(self.model, self.values, np.asarray(log_likelihood))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which holds the columns that the model reads. `bc.load` opens it."""

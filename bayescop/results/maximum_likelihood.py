@@ -1,18 +1,18 @@
 """The result of `model.mle()`."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import stats
 
 from bayescop.errors import InputError
 from bayescop.inference.maximum import Maximum, maximise, maximise_in_two_stages
 from bayescop.inference.target import Target
 from bayescop.results.elpd import unit_terms
-from bayescop.results.estimates import flattened, reported
+from bayescop.results.estimates import Estimates
 from bayescop.results.protocol import Fittable
+from bayescop.results.reporting import flattened, reported
 from bayescop.results.tables import Report, report
 
 
@@ -20,11 +20,11 @@ def _likelihood(model: Fittable) -> Target:
     return Target(model.space.without_prior_bounds(), model.process.blocks, with_prior=False)
 
 
-class MaximumLikelihood:
+class MaximumLikelihood(Estimates):
     """`params` holds the estimates: numbers, or labelled arrays."""
 
     def __init__(self, model: Fittable, maximum: Maximum, errors: str) -> None:
-        self.model, self._maximum, self._errors = model, maximum, errors
+        self._maximum, self._errors = maximum, errors
         self._space = model.space.without_prior_bounds()
         self.loglik = maximum.loglik
         self.n_parameters = len(maximum.point)
@@ -32,10 +32,8 @@ class MaximumLikelihood:
         # Far enough out that a parameter on its bound rounds to the bound itself.
         point = np.where(maximum.on_bound, np.copysign(750, maximum.point), maximum.point)
         at_bound, near = self._space.constrain(np.array([point, maximum.point]))
-        is_exact: np.ndarray = np.isclose(at_bound, near, atol=1e-9) & (
-            not model.copula.open_bounds
-        )
-        self.values = near[None]
+        is_exact = (abs(at_bound - near) < 1e-9) & (not model.copula.open_bounds)
+        super().__init__(model, near)
         self.estimates = reported(model, np.where(is_exact, at_bound, near))
         self.on_bound = np.array(self._space.labels)[self._space.is_free][maximum.on_bound].tolist()
         self.params = {
@@ -76,7 +74,7 @@ class MaximumLikelihood:
         steps = 1e-6 * np.eye(len(point))
         values = self._space.constrain(np.stack([point + steps, point - steps]))
         labels, (ahead, behind) = flattened(
-            self.model, reported(self.model, values, ["side", "step"]), 2
+            self.model, reported(self.model, values, ["side", "step"]), ["side", "step"]
         )
         slopes = (ahead - behind) / 2e-6
         covariance = slopes.T @ self._maximum.covariance @ slopes
@@ -115,9 +113,6 @@ class MaximumLikelihood:
             for theta, loglik in self.local_maxima.to_numpy()[1:]
         ]
         return report(pd.DataFrame(table, labels), [*notes, *self.model.notes])
-
-    def _labelled(self, array: xr.DataArray) -> Any:
-        return array.isel(sample=0, drop=True)
 
     def __repr__(self) -> str:
         return f"Maximum likelihood for {type(self.model).__name__}, {self.model.name}\n{self.summary()!r}"

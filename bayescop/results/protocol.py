@@ -1,14 +1,30 @@
 """What results need from a model."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from bayescop.copulas.base import Copula
+from bayescop.likelihoods.lifetimes import Lifetime
 from bayescop.ops.formula import Values
 from bayescop.parameters.space import Space
+
+
+class Scenario(NamedTuple):
+    """What to predict for. Each setting is an average over as many rows of `members` as there are weights."""
+
+    members: Callable[[np.ndarray], Lifetime]
+    weights: np.ndarray
+    labels: pd.Index | None  # of the settings; None if there is just one
+    times: np.ndarray  # a default
+    risks: pd.Index | None = None
+    theta: Callable[[np.ndarray], np.ndarray] | None = None  # the mother's, by draw and row
+
+    @property
+    def rows(self) -> int:
+        return len(self.weights) * (1 if self.labels is None else len(self.labels))
 
 
 class Fittable(Protocol):
@@ -40,6 +56,26 @@ class Fittable(Protocol):
         """What the likelihood is a density of, by unit. Fits compare only if these agree."""
 
     def derived(self, named: Mapping[str, Values]) -> dict[str, Values]: ...
+
+    @property
+    def outcome_names(self) -> list[str]: ...
+
+    @property
+    def risks(self) -> pd.Index | None: ...
+
+    def scenario(self, at: Any, average: bool, **options: Any) -> Scenario: ...
+
+    def chances(
+        self, at: Any, average: bool, **options: Any
+    ) -> tuple[Callable[[np.ndarray], np.ndarray], dict[str, pd.Index]]:
+        """Probabilities of discrete outcomes as a function of draws, and their coordinates."""
+
+    def simulated(
+        self, values: np.ndarray, rng: np.random.Generator, **options: Any
+    ) -> pd.DataFrame: ...
+
+    def typical_dependence(self, values: np.ndarray) -> tuple:
+        """The copula's parameters at the covariates' means."""
 
     def with_copula(self, copula: str | Copula) -> Self: ...
 

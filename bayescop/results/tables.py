@@ -24,9 +24,9 @@ class Report(pd.DataFrame):
         return html.replace("$", "<span>$</span>")
 
 
-def report(frame: pd.DataFrame, notes: Sequence[str]) -> Report:
+def report(frame: pd.DataFrame, notes: Sequence[str], plot: str = "intervals") -> Report:
     table = Report(frame)
-    table.notes = notes
+    table.notes, table.attrs["plot"] = notes, plot
     return table
 
 

@@ -48,7 +48,7 @@ def compare(
         table.insert(2, "p", pd.Series({name: x.p for name, x in scores.items()}))
         table["unreliable"] = pd.Series({name: len(x.unreliable) for name, x in scores.items()})
     notes = _notes(table, fits, ic) + [f"{name} has no fit: {why}" for name, why in missing.items()]
-    return report(table, notes)
+    return report(table, notes, "comparison")
 
 
 def _checked_criterion(fits: Any, ic: str | None, missing: Mapping[str, str]) -> str:

@@ -8,14 +8,18 @@ from bayescop.inference.diagnostics import Diagnostics
 from bayescop.inference.nuts import Settings
 from bayescop.inference.sampling import ModeReport
 from bayescop.models.base import Model
+from bayescop.models.bivariate import Bivariate
 from bayescop.models.choice_duration import ChoiceDuration
 from bayescop.models.multi_spell import MultiSpell
+from bayescop.models.selection import Selection
 from bayescop.ops.program import CORES
 from bayescop.parameters.priors import Prior
 from bayescop.results import storage
 from bayescop.results.fit import Fit
 
-MODELS: dict[str, type[Model]] = {model.__name__: model for model in (ChoiceDuration, MultiSpell)}
+MODELS: dict[str, type[Model]] = {
+    model.__name__: model for model in (Bivariate, ChoiceDuration, MultiSpell, Selection)
+}
 
 
 def load(path: str | os.PathLike) -> Fit:

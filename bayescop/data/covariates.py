@@ -1,0 +1,59 @@
+"""The covariate settings at which to predict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayescop.data.choices import distinct_rows
+from bayescop.data.design import Design
+from bayescop.data.limits import check_size
+from bayescop.data.table import Table, listed
+from bayescop.errors import InputError
+
+
+class Covariates:
+    """`at` is a dict or a frame. Without it, or with `average`, the result is one average over rows:
+    the frame's, or the sample's with the dict's values put in."""
+
+    def __init__(
+        self, at: Any, average: bool, sample: pd.DataFrame, extra: Sequence[str] = ()
+    ) -> None:
+        is_dict = isinstance(at, Mapping) and not isinstance(at, pd.DataFrame)
+        if is_dict and (unknown := [name for name in at if name not in (*sample.columns, *extra)]):
+            raise InputError(
+                f"The model does not use {listed(unknown)}. It reads {listed(sample.columns, 12)}."
+            )
+        self.is_sample = at is None or (is_dict and average)
+        self.is_average = self.is_sample or average
+        if self.is_sample and any(np.ndim(value) for value in (at or {}).values()):
+            raise InputError("With average=True, a dict gives one value for each covariate.")
+        at = dict(at) if isinstance(at, pd.Series) else at
+        self.table = Table(sample.assign(**(at or {})) if self.is_sample else at)
+        is_single = self.is_average or (
+            isinstance(at, Mapping) and not any(map(np.ndim, at.values()))
+        )
+        self.labels = None if is_single else self.table.frame.index.to_flat_index().rename("row")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.table.frame.columns
+
+    def matrix(self, design: Design) -> sparse.csr_array:
+        if missing := [name for name in design.columns if name not in self]:
+            raise InputError(
+                f"`at` has no value for {listed(missing)}. Give one, or pass average=True to "
+                "average over the sample's values."
+            )
+        return design.of(self.table)
+
+    def distinct(self, *matrices: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to compute, and the weights of those in each average."""
+        rows, weights = np.arange(len(self.table)), np.ones(1)
+        if self.is_average:
+            rows, kinds = distinct_rows(sparse.hstack(matrices, format="csr"))
+            weights = np.bincount(kinds) / len(kinds)
+        remedy = "Pass a random sample of them as at=, with average=True for their mean."
+        check_size(len(rows), "distinct rows", "The prediction", remedy)
+        return rows, weights

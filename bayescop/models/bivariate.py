@@ -1,0 +1,256 @@
+"""Any two outcomes, each with its own formula and margin, joined by any copula."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from bayescop import copulas, margins
+from bayescop.copulas.base import Copula
+from bayescop.data.covariates import Covariates
+from bayescop.data.design import Design
+from bayescop.data.formulas import parse
+from bayescop.data.outcomes import read_censor_times, read_durations, read_events, read_levels
+from bayescop.data.table import Table, listed
+from bayescop.errors import InputError
+from bayescop.likelihoods.bivariate import BivariateProcess
+from bayescop.likelihoods.lifetimes import CompetingRisks, Lifetime, unselected
+from bayescop.likelihoods.observations import Outcomes
+from bayescop.margins.base import Duration, Law, Margin
+from bayescop.models.base import Model
+from bayescop.models.dependence import Dependence
+from bayescop.models.frames import default_times, with_outcomes
+from bayescop.models.regressions import Regressions
+from bayescop.ops import tape
+from bayescop.ops.formula import Values
+from bayescop.results.protocol import Scenario
+
+type Columns = tuple[str | None, str | None]
+FOR_DURATIONS = ("events", "censor_times", "upper", "entry")
+
+
+class Bivariate(Model):
+    """Two outcomes a row, joined by a copula.
+
+    Parameters
+    ----------
+    first, second
+        Formulas, such as "years ~ size" and "outcome ~ 1".
+    margins
+        For each outcome, a duration's margin or "normal", "student", "binary", "ordinal" or "ranks".
+    events, censor_times, upper, entry
+        For each outcome that is a duration, a column as in `ChoiceDuration`; otherwise None.
+    joins
+        Whether the copula is of the "cdf"s or of the "survival" functions.
+    shared
+        Margin parameters that both outcomes have in common, such as ["shape"].
+    dependence
+        A formula without a response for covariates on θ.
+    """
+
+    row_dimension = "row"
+    cheap_settings = frozenset({"copula", "priors", "joins"})
+
+    def __init__(
+        self,
+        data: Any,
+        first: str,
+        second: str,
+        *,
+        margins: tuple[str, str],
+        events: Columns = (None, None),
+        copula: str | Copula = "gaussian",
+        joins: str = "cdf",
+        shared: Sequence[str] = (),
+        dependence: str | None = None,
+        censor_times: Columns = (None, None),
+        upper: Columns = (None, None),
+        entry: Columns = (None, None),
+        priors: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(**self._arguments(locals()))
+
+    def _read(self, table: Table) -> None:
+        for name in ("margins", *FOR_DURATIONS):
+            if not isinstance(self.settings[name], list) or len(self.settings[name]) != 2:
+                raise InputError(f"{name}= takes a pair, with one entry for each outcome.")
+        self.units = pd.RangeIndex(len(table), name="row")
+        self._levels: dict[int, pd.Index] = {}
+        self.pair, self._censor_times, designs, fitted = [], [], [], []
+        for index, text in enumerate((self.settings["first"], self.settings["second"])):
+            formula, margin = parse(text), margins.margin(self.settings["margins"][index], Margin)
+            self.pair.append(self._read_outcome(table, index, formula.response, margin))
+            self._censor_times.append(
+                read_censor_times(table, self.settings["censor_times"][index], self.pair[-1])
+            )
+            fitted.append(margin.fitted_to(self.pair[-1].typical))
+            designs.append(Design(formula, table, intercept=margin.has_predictor))
+            designs[-1].check_identified()
+            if designs[-1].matrix.shape[1] and not margin.has_predictor:
+                raise InputError(f"Ranks take no covariates: write '{formula.response} ~ 1'.")
+        names, shared = (
+            [design.formula.response for design in designs],
+            list(np.ravel(self.settings["shared"])),
+        )
+        if names[0] == names[1]:
+            raise InputError(f"Both formulas have the outcome {names[0]!r}.")
+        common = set.intersection(
+            *({x.name for x in margin.parameters if not x.coords} for margin in fitted)
+        )
+        if not set(shared) <= common:
+            raise InputError(
+                f"shared= names {listed(shared)}, but the margins have {sorted(common)} in common."
+            )
+        self.regressions = Regressions(designs, fitted, "outcome", names, shared=shared)
+        self._theta_design = self._dependence_design(table)
+
+    def _read_outcome(self, table: Table, index: int, name: str, margin: Margin) -> Outcomes:
+        event, _, upper, entry = columns = [self.settings[key][index] for key in FOR_DURATIONS]
+        if isinstance(margin, Duration):
+            return read_durations(table, name, read_events(table, event), upper, entry)
+        if any(columns):
+            raise InputError(
+                f"{name!r} has a {margin.name} margin, but only a duration can be censored."
+            )
+        if margin.is_continuous:
+            values = table.numbers(name)
+        else:
+            values, self._levels[index] = read_levels(table, name, margin.name == "binary")
+        if np.ptp(values) == 0:
+            raise InputError(f"The outcome {name!r} is the same in every row.")
+        return Outcomes.exact(values, np.ones(len(table), int))
+
+    def _assemble(self) -> None:
+        if self.settings["joins"] not in ("cdf", "survival"):
+            raise InputError(f"joins= is 'cdf' or 'survival', not {self.settings['joins']!r}.")
+        copula = copulas.copula(self.settings["copula"])
+        self.joining = Dependence(copula, self._priors, self._theta_design)
+        self._set_space(*self.regressions.parameters)
+        of_cdfs = copula if self.settings["joins"] == "cdf" else copula.survival()
+        self.process = BivariateProcess(
+            self, self.space.size, of_cdfs, self.pair, self._censor_times
+        )
+
+    def with_margin(self, margin: Any) -> "Bivariate":
+        """A pair of margins, or one margin for each outcome that is a duration."""
+        if isinstance(margin, str):
+            margin = [
+                margin if isinstance(x, Duration) else x.name for x in self.regressions.margins
+            ]
+        return self._variant(margins=margin)
+
+    def _law(self, index: int, values: Values, matrix: sparse.csr_array) -> Law:
+        margin = self.regressions.margins[index]
+        if margin.has_predictor:
+            return self.regressions.law(index, self.space.split(values), matrix)
+        return Law(margin, tape.linear(matrix, values[..., :0]), ())
+
+    def laws(self, values: Values, rows: np.ndarray) -> list[Law]:
+        return [
+            self._law(index, values, x.matrix[rows])
+            for index, x in enumerate(self.regressions.designs)
+        ]
+
+    def dependence(self, values: Values, units: np.ndarray) -> tuple:
+        return self.joining.at_rows(self.space.split(values), units)
+
+    def _outcome(self, name: str | None, suitable: Sequence[int]) -> int:
+        names = self.outcome_names
+        if name is None and len(suitable) == 1:
+            return suitable[0]
+        if name not in [names[index] for index in suitable]:
+            raise InputError(
+                f"This prediction needs outcome= to be one of: {listed(names[i] for i in suitable)}."
+            )
+        return names.index(name)
+
+    def _scenario(self, index: int, at: Any, average: bool) -> Scenario:
+        covariates = Covariates(at, average, self.data)
+        matrix = covariates.matrix(self.regressions.designs[index])
+        rows, weights = covariates.distinct(matrix)
+
+        def members(values: np.ndarray) -> Lifetime:
+            law = self._law(index, values, matrix[rows])
+            return CompetingRisks([law]) if isinstance(law.margin, Duration) else unselected(law)
+
+        return Scenario(members, weights, covariates.labels, default_times(self.pair[index]))
+
+    def scenario(self, at: Any, average: bool, outcome: str | None = None) -> Scenario:
+        return self._scenario(
+            self._outcome(outcome, [i for i in (0, 1) if i not in self._levels]), at, average
+        )
+
+    def chances(
+        self, at: Any, average: bool, outcome: str | None = None
+    ) -> tuple[Callable, dict[str, pd.Index]]:
+        index = self._outcome(outcome, list(self._levels))
+        scenario, levels = self._scenario(index, at, average), self._levels[index]
+
+        def probabilities(values: np.ndarray) -> np.ndarray:
+            cuts = np.arange(-1.0, len(levels))[:, None, None]
+            shares = np.diff(special.expit(scenario.members(values).law.logit_cdf(cuts)), axis=0)  # type: ignore[attr-defined]
+            return np.moveaxis(
+                shares.reshape(len(levels), len(values), -1, len(scenario.weights))
+                @ scenario.weights,
+                0,
+                -1,
+            )
+
+        return probabilities, ({} if scenario.labels is None else {"row": scenario.labels}) | {
+            "level": levels
+        }
+
+    def simulated(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        frame = self.data
+        for index, drawn in enumerate(self.process.draw_pair(values[None], rng)):
+            name, outcomes = self.outcome_names[index], Outcomes(*(field[0] for field in drawn))
+            frame = with_outcomes(
+                frame,
+                self.process.rows,
+                outcomes,
+                name,
+                self.settings["events"][index],
+                self.settings["upper"][index],
+            )
+            if index in self._levels:
+                frame[name] = pd.Categorical.from_codes(
+                    outcomes.time.astype(int), self._levels[index], ordered=True
+                )
+        return frame
+
+    @property
+    def outcome_names(self) -> list[str]:
+        return self.regressions.labels
+
+    @property
+    def outcome_table(self) -> pd.DataFrame:
+        # A density, a probability and a copula's density alone are on different scales.
+        scales = {
+            f"kind of margin{i}": 1 + x.is_continuous + 2 * x.has_predictor
+            for i, x in enumerate(self.regressions.margins, 1)
+        }
+        fields = {
+            f"{name}{i}": x
+            for i, outcomes in enumerate(self.pair, 1)
+            for name, x in outcomes._asdict().items()
+        }
+        return pd.DataFrame(fields | scales, self.units)
+
+    @property
+    def _joined(self) -> str:
+        return "CDFs" if self.settings["joins"] == "cdf" else "survival functions"
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"The copula joins {self._joined}."]
+
+    def _describe(self) -> list[str]:
+        lines = [f"Bivariate: {len(self.units):,} rows"]
+        for design, margin, outcomes in zip(
+            self.regressions.designs, self.regressions.margins, self.pair, strict=True
+        ):
+            censored = f", {np.sum(outcomes.cause == 0):,} censored" * isinstance(margin, Duration)
+            lines.append(f"{design.formula} ({margin.name}{censored})")
+        return [*lines, f"copula: {self.name}, joining {self._joined}"]

@@ -1,0 +1,186 @@
+"""A binary selection, and a duration that is seen only when selected."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from bayescop import copulas, margins
+from bayescop.copulas.base import ABOVE, Copula
+from bayescop.data.covariates import Covariates
+from bayescop.data.design import Design
+from bayescop.data.formulas import parse
+from bayescop.data.outcomes import read_censor_times, read_durations, read_events
+from bayescop.data.table import Table
+from bayescop.errors import InputError
+from bayescop.likelihoods.lifetimes import Selected, unselected
+from bayescop.likelihoods.selection import SelectionProcess
+from bayescop.margins.base import Law
+from bayescop.margins.ordinal import Binary
+from bayescop.models.base import Model
+from bayescop.models.dependence import Dependence
+from bayescop.models.frames import default_times, with_outcomes
+from bayescop.models.regressions import Regressions
+from bayescop.ops.formula import Values
+from bayescop.results.protocol import Scenario
+
+
+class Selection(Model):
+    """Heckman's and Boehmke's setting: a probit for selection, joined by any copula to a duration.
+
+    The duration's columns are read from the selected rows only. The arguments are `ChoiceDuration`'s.
+    """
+
+    row_dimension = "row"
+
+    def __init__(
+        self,
+        data: Any,
+        selection: str,
+        duration: str,
+        *,
+        event: str | None,
+        copula: str | Copula = "gaussian",
+        margin: str = "weibull",
+        dependence: str | None = None,
+        censor_time: str | None = None,
+        upper: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(**self._arguments(locals()))
+
+    def _read(self, table: Table) -> None:
+        settings = self.settings
+        selection, duration = parse(settings["selection"]), parse(settings["duration"])
+        self.is_selected = table.flags(selection.response, "the row was selected")
+        if self.is_selected.all() or not self.is_selected.any():
+            raise InputError(
+                f"Column {selection.response!r} must mark some rows as selected, and some not."
+            )
+        self.units, seen = (
+            pd.RangeIndex(len(table), name="row"),
+            table.take(np.flatnonzero(self.is_selected)),
+        )
+        self.outcomes = read_durations(
+            seen, duration.response, read_events(seen, settings["event"]), settings["upper"]
+        )
+        self._censor_time = read_censor_times(seen, settings["censor_time"], self.outcomes)
+        self._duration_design, self._theta_design = (
+            Design(duration, seen),
+            self._dependence_design(seen),
+        )
+        self.choice = Regressions([Design(selection, table)], [Binary()], role="choice")
+        for design in (self._duration_design, *self.choice.designs):
+            design.check_identified()
+
+    def _assemble(self) -> None:
+        margin = margins.margin(self.settings["margin"]).fitted_to(self.outcomes.typical)
+        self.durations = Regressions([self._duration_design], [margin])
+        self.joining = Dependence(
+            copulas.copula(self.settings["copula"]), self._priors, self._theta_design
+        )
+        self._set_space(*self.choice.parameters, *self.durations.parameters)
+        self.process = SelectionProcess(
+            self, self.space.size, self.copula, self.is_selected, self.outcomes, self._censor_time
+        )
+
+    def _matrix(self, design: Design | None, rows: np.ndarray) -> sparse.csr_array | None:
+        """Only a simulation needs rows that were not selected, whose covariates may be missing."""
+        if design is None or self.is_selected[rows].all():
+            return design and design.matrix[self._position[rows]]
+        return design.of(Table(self.data.iloc[rows]))
+
+    @cached_property
+    def _position(self) -> np.ndarray:
+        return np.cumsum(self.is_selected) - 1
+
+    def _threshold(self, values: Values, matrix: sparse.csr_array) -> Values:
+        return self.choice.law(0, self.space.split(values), matrix).logit_cdf(0.0)
+
+    def threshold(self, values: Values, rows: np.ndarray) -> Values:
+        return self._threshold(values, self.choice.designs[0].matrix[rows])
+
+    def duration(self, values: Values, rows: np.ndarray) -> Law:
+        return self.durations.law(
+            0, self.space.split(values), self._matrix(self._duration_design, rows)
+        )
+
+    def dependence(self, values: Values, rows: np.ndarray) -> tuple:
+        return self.joining.at(self.space.split(values), self._matrix(self.joining.design, rows))
+
+    def scenario(self, at: Any, average: bool, selected: bool = True) -> Scenario:
+        covariates = Covariates(at, average, self.data[self.is_selected])
+        matrices = [covariates.matrix(self._duration_design)]
+        if selected:
+            matrices += [
+                self.joining.matrix_at(covariates),
+                covariates.matrix(self.choice.designs[0]),
+            ]
+        rows, weights = covariates.distinct(*matrices)
+        duration, *others = (matrix[rows] for matrix in matrices)
+
+        def members(values: np.ndarray) -> Selected:
+            named = self.space.split(values)
+            law = self.durations.law(0, named, duration)
+            if not selected:
+                return unselected(law)
+            return Selected(
+                law,
+                self.copula,
+                self.joining.at(named, others[0]),
+                self._threshold(values, others[1]),
+                ABOVE,
+            )
+
+        return Scenario(members, weights, covariates.labels, default_times(self.outcomes))
+
+    def chances(self, at: Any, average: bool) -> tuple[Callable, dict[str, pd.Index]]:
+        covariates = Covariates(at, average, self.data)
+        matrix = covariates.matrix(self.choice.designs[0])
+        rows, weights = covariates.distinct(matrix)
+
+        def probabilities(values: np.ndarray) -> np.ndarray:
+            chance = special.expit(-self._threshold(values, matrix[rows]))
+            return chance.reshape(len(values), -1, len(weights)) @ weights
+
+        return probabilities, {} if covariates.labels is None else {"row": covariates.labels}
+
+    def simulated(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        settings = self.settings
+        limits = (
+            Table(self.data).numbers(settings["censor_time"]) if settings["censor_time"] else None
+        )
+        rows, outcomes = self.process.draw_jointly(values, limits, rng)
+        frame = with_outcomes(
+            self.data, rows, outcomes, self.outcome_names[0], settings["event"], settings["upper"]
+        )
+        return frame.assign(
+            **{self.choice.designs[0].formula.response: np.isin(self.units, rows).astype(int)}
+        )
+
+    @property
+    def outcome_names(self) -> list[str]:
+        return [self._duration_design.formula.response]
+
+    @property
+    def outcome_table(self) -> pd.DataFrame:
+        durations = pd.DataFrame(self.outcomes._asdict(), self.units[self.is_selected])
+        return durations.reindex(self.units, fill_value=0).assign(selected=self.is_selected * 1)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            "A positive tau makes selected durations longer, as Heckman's rho does."
+        ] * self.copula.reports_tau
+
+    def _describe(self) -> list[str]:
+        return [
+            f"Selection: {len(self.units):,} rows, {self.is_selected.sum():,} selected, "
+            f"{np.sum(self.outcomes.cause == 0):,} of those censored",
+            f"selection: {self.choice.designs[0].formula} (probit)",
+            f"duration: {self._duration_design.formula} ({self.durations.margins[0].name})",
+            f"copula: {self.name}, joining CDFs",
+        ]

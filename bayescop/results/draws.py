@@ -1,0 +1,78 @@
+"""Apply a function to every draw, in chunks that fit the cache and on every core."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayescop.data.limits import check_size
+from bayescop.errors import InputError
+from bayescop.ops.program import CORES
+
+CHUNK_CELLS = 150_000
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Parameter values by chain and draw, or one vector of them."""
+
+    array: np.ndarray
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.array.reshape(prod(self.array.shape[:-1]), self.array.shape[-1])
+
+    def thinned(self, count: int | None) -> "Draws":
+        """About `count` draws, evenly spaced within each chain."""
+        if count is None or self.array.ndim == 1:
+            return self
+        if count < 1:
+            raise InputError(f"draws must be at least 1, not {count}.")
+        chains, draws, _ = self.array.shape
+        return Draws(
+            self.array[:, np.linspace(0, draws - 1, min(-(-count // chains), draws), dtype=int)]
+        )
+
+    def extremes(self, extra: np.ndarray | None = None) -> np.ndarray:
+        """A few draws that span the rest: evenly spaced ones, and each parameter's least and greatest."""
+        values = self.values[:, -60:] if extra is None else np.hstack([self.values[:, -60:], extra])
+        spaced = np.linspace(0, len(values) - 1, 8, dtype=int)
+        return np.unique([*spaced, *values.argmin(axis=0), *values.argmax(axis=0)])
+
+    def map(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        coords: Mapping[str, pd.Index],
+        cells: int,
+        name: str,
+    ) -> xr.DataArray:
+        """`function(positions)` gives an array with draws first, and works on about `cells` numbers for each."""
+        count, shape = len(self.values), tuple(map(len, coords.values()))
+        check_size(
+            count * prod(shape),
+            "values in its result",
+            "The prediction",
+            "Ask for fewer draws=, rows or times.",
+        )
+        results = np.empty((count, *shape))
+
+        def fill(positions: np.ndarray) -> None:
+            with np.errstate(all="ignore"):
+                results[positions] = function(positions).reshape(len(positions), *shape)
+
+        with ThreadPoolExecutor(CORES) as pool:
+            list(
+                pool.map(
+                    fill,
+                    np.array_split(np.arange(count), min(count, 1 + count * cells // CHUNK_CELLS)),
+                )
+            )
+        batch = dict(zip(("chain", "draw"), map(range, self.array.shape[:-1]), strict=False))
+        labels = batch | {dim: np.asarray(index) for dim, index in coords.items()}
+        return xr.DataArray(
+            results.reshape(self.array.shape[:-1] + shape), labels, list(labels), name
+        )

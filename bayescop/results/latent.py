@@ -1,0 +1,126 @@
+"""Latent marginal survival curves over assumed dependence between risks, and partial effects."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayescop import copulas
+from bayescop.copulas.base import Copula
+from bayescop.copulas.daughters import daughter_theta
+from bayescop.errors import InputError
+from bayescop.likelihoods.latent import graphic_factors, graphic_survival, start_of
+from bayescop.ops import cumulative
+from bayescop.parameters.priors import Prior
+from bayescop.results.draws import Draws
+from bayescop.results.predictions import read_times, row_coords
+from bayescop.results.protocol import Scenario
+
+
+def _assumed_tau(
+    assumed: Any, draws: Draws, mother_tau: Any, rng: np.random.Generator
+) -> tuple[Any, np.ndarray]:
+    """A label, and τ_D by draw and row."""
+    count = len(draws.values)
+    if isinstance(assumed, str):
+        if assumed != "mother":
+            raise InputError(f"tau_d takes numbers, 'mother' or a prior, not {assumed!r}.")
+        return assumed, mother_tau()
+    if hasattr(assumed, "distribution"):
+        prior = Prior.of(assumed)
+        return str(prior), prior.sampler((count, 1))(rng)
+    return float(assumed), np.full((count, 1), float(assumed))
+
+
+def latent_survival(
+    draws: Draws,
+    scenario: Scenario,
+    mother: Copula,
+    family: str | None,
+    times: Any,
+    tau_d: Any,
+    seed: int,
+) -> xr.DataArray:
+    if scenario.theta is None or scenario.risks is None:
+        raise InputError(
+            "Latent marginals belong to competing risks, so they need a MultiSpell model."
+        )
+    daughter = copulas.mother(family or mother, "daughter")
+    values, index, rng = draws.values, read_times(times, scenario), np.random.default_rng(seed)
+    theta_of, is_list = scenario.theta, isinstance(tau_d, list | tuple)
+    assumed = tau_d if is_list else np.atleast_1d(tau_d).tolist()
+    labels, taus = zip(
+        *(_assumed_tau(x, draws, lambda: mother.tau(theta_of(values)), rng) for x in assumed),
+        strict=True,
+    )
+    theta = daughter_theta(daughter, np.array(np.broadcast_arrays(*taus)), len(scenario.risks))
+    with np.errstate(divide="ignore"):
+        x = np.log(index.to_numpy())
+
+    pilot = draws.extremes(theta[..., 0].T)
+    lifetime, spanning = scenario.members(values[pilot]), theta[:, pilot]
+    factors = graphic_factors(lifetime, daughter, spanning)
+    edges = cumulative.refined_edges(
+        factors, start_of(lifetime), x, graphic_survival(daughter, spanning)
+    )
+
+    def curves(positions: np.ndarray) -> np.ndarray:
+        own = theta[:, positions]
+        integrals = cumulative.log_integrals(
+            graphic_factors(scenario.members(values[positions]), daughter, own), edges, x
+        )
+        survival = graphic_survival(daughter, own)(integrals)
+        averaged = (
+            survival.reshape(*survival.shape[:-1], -1, len(scenario.weights)) @ scenario.weights
+        )
+        return averaged.transpose(3, 4, 2, 1, 0)
+
+    coords = row_coords(scenario) | {
+        "risk": scenario.risks,
+        "tau_d": pd.Index(labels),
+        "time": index,
+    }
+    cells = scenario.rows * len(edges) * len(cumulative.NODES) * (1 + len(labels) // 5)
+    return draws.map(curves, coords, cells, "latent_survival").assign_attrs(daughter=daughter.name)
+
+
+def peterson_bounds(survival: xr.DataArray, incidence: xr.DataArray) -> xr.DataArray:
+    """Whatever the dependence between risks, S ≤ S_r ≤ 1 - Q_r (Peterson 1976)."""
+    bounds = xr.concat(
+        [survival.broadcast_like(incidence), 1 - incidence],
+        pd.Index(["lower", "upper"], name="bound"),
+    )
+    return bounds.transpose(..., "bound", "time").rename("latent_bounds")
+
+
+def partial_effect(effect: xr.DataArray, bounds: xr.DataArray, versus: xr.DataArray) -> xr.Dataset:
+    """From the difference of two latent curves, and the Peterson bounds of each."""
+    sides = pd.Index(["lower", "upper"], name="bound")
+    envelope = xr.concat([effect.min("tau_d"), effect.max("tau_d")], sides)
+    worst = bounds - versus.isel(bound=[1, 0]).assign_coords(bound=sides)
+    parts = {
+        "effect": effect,
+        "envelope": envelope.transpose(..., "bound", "time"),
+        "worst_case": worst,
+    }
+    return xr.Dataset(
+        parts | {"sign_change": _sign_change(effect)}, attrs={"plot": "partial_effect"}
+    )
+
+
+def _sign_change(effect: xr.DataArray) -> xr.DataArray:
+    """The lowest τ_D at which the effect crosses 0, by interpolation; missing where it never does."""
+    is_number = [not isinstance(label, str) for label in effect.tau_d.to_numpy()]
+    numeric = effect.isel(tau_d=is_number)
+    grid = numeric.tau_d.to_numpy().astype(float)
+    crossing = xr.full_like(effect.isel(tau_d=0, drop=True), np.nan)
+    order = np.argsort(grid)[::-1]
+    for high, low in pairwise(order):
+        above, below = (numeric.isel(tau_d=position, drop=True) for position in (high, low))
+        with np.errstate(all="ignore"):
+            at = grid[low] + (grid[high] - grid[low]) * below / (below - above)
+        # Changes within the quadrature's error are not changes.
+        crossing = crossing.where(~((above * below < 0) & (abs(above - below) > 1e-6)), at)
+    return crossing

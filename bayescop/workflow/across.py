@@ -1,0 +1,94 @@
+"""Tables and predictions across several fits."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayescop.errors import InputError
+from bayescop.results.fit import Fit
+from bayescop.results.tables import Report, report
+from bayescop.workflow.comparing import compare
+
+
+def coefficients(
+    fits: Mapping[str, Any], parameters: Sequence[str] | None = None, prob: float = 0.95
+) -> Report:
+    """Estimates side by side, as in Fukumoto's Table 2. `parameters` are names, such as "beta" or
+    "beta[minority]"; the default is all."""
+    parts = {
+        name: fit.summary(prob).iloc[:, :4].set_axis(["estimate", "se", "lower", "upper"], axis=1)
+        for name, fit in fits.items()
+    }
+    table = pd.concat(parts, names=["model", "parameter"]).swaplevel()
+    labels = table.index.unique("parameter")
+    wanted = {
+        name: [x for x in labels if name in (x, x.partition("[")[0])]
+        for name in parameters or labels
+    }
+    if unknown := [name for name, found in wanted.items() if not found]:
+        raise InputError(
+            f"No fit has the parameter {unknown[0]!r}. They have {', '.join(labels[:20])}."
+        )
+    order = list(dict.fromkeys(label for found in wanted.values() for label in found))
+    return report(table.loc[order], [f"{prob:.0%} intervals."], "coefficients")
+
+
+def kappa_grid(comparison: pd.DataFrame) -> Report:
+    """The normal mode copulas of a comparison by κ₁ (rows) and κ₂, as elpd less the best model's."""
+    differences = (
+        comparison["elpd_diff"] if "elpd_diff" in comparison else -comparison["aic_diff"] / 2
+    )
+    found = {
+        re.fullmatch(r"nm\((\d+),(\d+)\)", str(name)): value for name, value in differences.items()
+    }
+    cells = {(int(match[1]), int(match[2])): value for match, value in found.items() if match}
+    if not cells:
+        raise InputError("The comparison has no model named like 'nm(1,2)'.")
+    return report(pd.Series(cells).rename_axis(["kappa1", "kappa2"]).unstack(), [], "kappas")
+
+
+class Stack:
+    """Fits mixed by their `weights`. Each draw of a result comes from one fit, the same every time."""
+
+    def __init__(self, fits: Mapping[str, Fit], weights: pd.Series) -> None:
+        self.weights = weights
+        self._fits = {name: fits[name] for name in weights.index[weights > 0]}
+
+    def _mixed(self, method: str, *arguments: Any, **options: Any) -> Any:
+        results = [getattr(fit, method)(*arguments, **options) for fit in self._fits.values()]
+        results = list(xr.align(*results, join="inner"))
+        shape = (results[0].sizes["chain"], results[0].sizes["draw"])
+        places = (
+            np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape) + 0.5
+        ) / np.prod(shape)
+        source = xr.DataArray(
+            np.searchsorted(self.weights[list(self._fits)].cumsum(), places), dims=["chain", "draw"]
+        )
+        mixed = results[0]
+        for index, result in enumerate(results[1:], 1):
+            mixed = mixed.where(source != index, result)
+        return mixed
+
+    def predict(self, *arguments: Any, **options: Any) -> xr.DataArray:
+        return self._mixed("predict", *arguments, **options)
+
+    def contrast(self, *arguments: Any, **options: Any) -> xr.DataArray:
+        return self._mixed("contrast", *arguments, **options)
+
+    def latent_survival(self, *arguments: Any, **options: Any) -> xr.DataArray:
+        return self._mixed("latent_survival", *arguments, **options)
+
+    def __repr__(self) -> str:
+        return "Stack of " + ", ".join(f"{name} ({self.weights[name]:.1%})" for name in self._fits)
+
+
+def stack(fits: Mapping[str, Fit], **options: Any) -> Stack:
+    """Average predictions over fits, by the stacking weights of `compare(fits, **options)`."""
+    table = compare(fits, **options)
+    if "weight" not in table:
+        raise InputError("Stacking needs posteriors: sweep with method='fit'.")
+    return Stack(fits, pd.Series(table["weight"]))
