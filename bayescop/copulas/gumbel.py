@@ -7,7 +7,6 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from bayescop.copulas.archimedean import Archimedean
-from bayescop.copulas.stable import log_stable_density
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Formula, Values
 from bayescop.ops.special import (
@@ -17,6 +16,7 @@ from bayescop.ops.special import (
     log_exprel,
     log_softplus,
 )
+from bayescop.ops.stable import log_stable_density
 from bayescop.ops.triangle import Recurrence
 
 

@@ -24,6 +24,7 @@ from bayescop.ops.tape import Node, Region
 LONGEST_WALK = 4096  # stretches of LANES frailties, after which a unit's term is NaN
 REMEMBERED = 2048  # stretches, for later units with the same θ and step
 NEGLIGIBLE = 20.0  # how far a log term is below the largest
+LAST = LANES - 1
 LOG_Z, LOG_Z_SLOPE, LOG_WEIGHT, LOG_WEIGHT_SLOPE, INDEX = range(5)  # the rows of a stretch
 
 _inlined = numba.njit(forceinline=True, error_model="numpy")
@@ -162,6 +163,9 @@ def _walk(
         return np.nan
     first = int(np.floor(start / step / LANES))
     index, direction, largest, total, is_open_below = first, 1, -1e308, 0.0, True
+    ceiling = (
+        unit.order * (np.log(unit.order) - inputs.log_s[unit.number] - 1) if unit.order else 0.0
+    )
     for _ in range(LONGEST_WALK):
         stretch = _stretch(lattice, step, inputs.theta[unit.number], index)
         terms, rise = _log_terms(stretch, unit, inputs, work)
@@ -178,10 +182,11 @@ def _walk(
             _add_slopes(shared, stretch, unit, inputs, slopes, work)
         if index <= first:
             is_open_below = packs.lane(terms, 0) > floor
-        # The spells' log chance is concave in log Z. Once it has levelled off, it can raise no
-        # second peak out of the weights' tail.
-        is_falling = packs.lane(terms, LANES - 1) <= min(packs.lane(terms, LANES - 2), floor)
-        if direction > 0 and is_falling and packs.lane(rise, LANES - 1) < 0.5:
+        # The spells' log chance is concave in log Z. It can raise a second peak out of the weights'
+        # tail, but not once it has levelled off, or once even its ceiling would be too little.
+        is_falling = packs.lane(terms, LAST) <= min(packs.lane(terms, LAST - 1), floor)
+        is_spent = packs.lane(rise, LAST) < 0.5 or stretch[LOG_WEIGHT, LAST] + ceiling < floor
+        if direction > 0 and is_falling and is_spent:
             index, direction = first, -1
         if direction < 0 and not is_open_below:
             _scale(slopes, unit, 1 / total)

@@ -63,9 +63,9 @@ def _interval_terms(
     units = joined[plain]
     terms.add_at(units, mother.log_derivative(log_sum[plain], orders[plain], rows_of(theta, units)))
     if len(units := joined[mixed]):
-        rows = within[rows_in(starts_of(counts), units)]
+        laws, own = part(within[rows_in(starts_of(counts), units)])
         joining = mother, rows_of(theta, units), orders[mixed], log_sum[mixed]
-        terms.add_at(units, intervals.joined_terms(*part(rows), counts[units], *joining))
+        terms.add_at(units, intervals.joined_terms(laws, own, counts[units], *joining))
     return terms
 
 
