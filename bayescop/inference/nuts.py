@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import nutpie
 import pyarrow as pa
-from nutpie.compiled_pyfunc import from_pyfunc
+from nutpie.compile_pymc import CompiledPyMCModel
 
 from bayescop.errors import FitError, InputError
+from bayescop.ops import native
 from bayescop.ops.program import CORES, Program
 
 WHITENED_TUNE = 150
@@ -76,14 +77,23 @@ def run_nuts(
     depth: int,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws by chain, and the sampler's statistics. An interrupted run raises and returns nothing."""
-    model = from_pyfunc(
-        dimension,
-        lambda: program.new_workspace().value_and_gradient,
-        lambda *_: lambda point: {"point": point},
-        [np.dtype(float)],
-        [(dimension,)],
-        ["point"],
-        make_initial_point_fn=lambda seed: start(np.random.default_rng(seed)),
+    workspaces = [program.new_workspace() for _ in range(settings.cores)]
+    log_density, keep_point = native.entry_points()
+    model = CompiledPyMCModel(  # nutpie's only kind of model that it can call without Python
+        dims={},
+        compiled_logp_func=log_density,
+        compiled_expand_func=keep_point,
+        initial_point_func=lambda seed: start(np.random.default_rng(seed)),
+        shared_data={"workspaces": workspaces},  # they must live as long as any chain
+        shared_var_keys={},
+        user_data=native.workspace_table(workspaces),
+        n_expanded=dimension,
+        shape_info=(["point"], [slice(dimension)], [(dimension,)]),
+        logp_func=None,
+        expand_func=None,
+        _n_dim=dimension,
+        _shapes={"point": (dimension,)},
+        _coords={},
     )
     sampler = nutpie.sample(
         model,

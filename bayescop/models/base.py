@@ -101,9 +101,7 @@ class Model:
     def scenario(self, *arguments: Any, **options: Any) -> Scenario:
         raise NotImplementedError
 
-    def chances(
-        self, at: Any, average: bool, **options: Any
-    ) -> tuple[Callable, dict[str, pd.Index]]:
+    def chances(self, *arguments: Any, **options: Any) -> tuple[Callable, dict[str, pd.Index]]:
         raise InputError(f"A {type(self).__name__} model has no choice or category to predict.")
 
     def simulated(self, *arguments: Any, **options: Any) -> pd.DataFrame:

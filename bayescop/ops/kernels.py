@@ -86,13 +86,19 @@ def compile_kernel(op: Primitive, arity: int, wrt: tuple[int, ...]) -> Any:
 
         return SIGNATURE, generate
 
+    return cached_cfunc(loop, SIGNATURE, op.key, wrt)
+
+
+def cached_cfunc(body: Any, signature: Any, *identity: object) -> Any:
+    """A C function whose cache on disk is keyed by `identity` and by all of this folder's source."""
+    names = ", ".join(f"x{index}" for index in range(len(signature.args)))
     function = compile_numba_function_src(
-        "def kernel(words): loop(words)",
+        f"def kernel({names}): return body({names})",
         "kernel",
-        {"loop": loop, "__name__": "bayescop"},
-        cache_key=cache_key(op.key, wrt),
+        {"body": body, "__name__": "bayescop"},
+        cache_key=cache_key(*identity),
     )
-    return numba.cfunc(SIGNATURE, cache=True)(function)
+    return numba.cfunc(signature, cache=True)(function)
 
 
 def padded(array: np.ndarray) -> np.ndarray:

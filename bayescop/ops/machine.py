@@ -49,9 +49,7 @@ def _call(_typing: Any, _kernel: Any, _words: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-@numba.njit(
-    types.void(types.int64[::1]), cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}
-)
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
 def run(code: np.ndarray) -> None:
     position = 0
     while position < len(code):

@@ -81,7 +81,7 @@ class Workspace:
             bases[[Region.TERMS, Region.WEIGHTS]] += 8 * block.size
         both.append(placed(head.backward, head_bases))
         both.append(_assemble([(machine.DOT, int(ends[-1]), total, terms, weights)])[0])
-        self._forward, self._both = np.concatenate(forward), np.concatenate(both)
+        self._forward, self.gradient_code = np.concatenate(forward), np.concatenate(both)
         self._tapes = (head, blocks)  # the code holds the addresses of their constants
 
     @staticmethod
@@ -105,7 +105,7 @@ class Workspace:
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The sum of all terms times `weights`, and its gradient."""
         self.input[:] = point
-        machine.run(self._both)
+        machine.run(self.gradient_code)
         return self.total.item(), self.gradient.copy()
 
 
