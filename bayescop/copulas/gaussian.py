@@ -46,7 +46,8 @@ def _add_node(
 ) -> Tensor:
     rise = pt.exp(middle + half * node)
     square = rise * rise
-    return total + weight * pt.exp(peak - a / square - b * square) * rise / (1 + square)
+    height = pt.exp(pt.minimum(peak - a / square - b * square, 0))  # only rounding can pass 0
+    return total + weight * height * rise / (1 + square)
 
 
 def _log_bivariate_normal(
@@ -58,11 +59,15 @@ def _log_bivariate_normal(
     start = pt.switch(rho < 0, end - 36, 0.0)
     top = pt.exp(2 * pt.minimum(pt.maximum((pt.log(a) - pt.log(b)) / 4, start), end))
     peak = a / top + b * top
-    reach = peak + 40 + pt.sqrt(pt.square(peak + 40) - 4 * a * b)  # beyond it the rest is e⁻⁴⁰
+    reach = (
+        peak + 40 + pt.sqrt(pt.abs(peak * peak - 4 * a * b) + 80 * peak + 1600)
+    )  # beyond it the rest is e⁻⁴⁰
     low = pt.maximum(start, pt.log(2 * a / reach) / 2)
     high = pt.minimum(end, (pt.log(reach) - pt.log(2 * b)) / 2)
     total = fold(_add_node, GAUSS_LEGENDRE, 0.0, (low + high) / 2, (high - low) / 2, a, b, peak)
-    log_integral = pt.log(total * (high - low) / (2 * np.pi)) - a - b - peak
+    # Beyond 1e14 the window is narrower than a double can tell, and its width no longer matters.
+    log_mass = pt.switch(peak < 1e14, pt.log(total * (high - low) / (2 * np.pi)), 0.0)
+    log_integral = log_mass - a - b - peak
     return logaddexp(pt.switch(rho < 0, log_countermonotone(u, v), u.log + v.log), log_integral)
 
 

@@ -101,7 +101,7 @@ def _inspect(
             "The maximum is on the edge of the valid amplitudes. Use fit(), or a lower order."
         )
     if drifting.any():
-        names = ", ".join(np.array(target.space.labels)[target.space.is_free][drifting][:8])
+        names = ", ".join(target.space.point_labels[drifting][:8])
         raise FitError(
             f"No finite maximum-likelihood estimate exists: the likelihood never falls along {names}. "
             "This is what separation does, as when a category is never chosen or has no events. "

@@ -12,6 +12,7 @@ from bayescop.errors import FitError
 from bayescop.inference.target import Target, ValueAndGradient
 
 LARGEST_DENSE = 1_500  # beyond this many parameters a dense Hessian costs more than it saves
+HOPELESS = 200.0
 SCAN = special.logit([0.003, 0.02, 0.07, *np.linspace(0.15, 0.85, 9), 0.93, 0.98, 0.997])
 
 
@@ -133,7 +134,9 @@ def profile(target: Target, first: Peak, free: np.ndarray) -> list[Peak]:
     index, function = target.theta_index, target.value_and_gradient
     directions = directions_at(function, first.point, free)
     middle = int(np.argmin(np.abs(SCAN - first.point[index])))
-    peaks = [first] * len(SCAN)
+    # A family whose dependence only grows with θ has no mode beyond a deep fall, and is slow there.
+    is_monotone = not np.isfinite(target.space.parameters["theta"].pieces[0].domain).all()
+    peaks = [Peak(first.point, -np.inf)] * len(SCAN)
     for order in (range(middle, len(SCAN)), range(middle - 1, -1, -1)):
         point = first.point
         for position in order:
@@ -141,6 +144,8 @@ def profile(target: Target, first: Peak, free: np.ndarray) -> list[Peak]:
             point[index] = SCAN[position]
             peaks[position] = climb(function, point, directions, tolerance=0.03, steps=20)
             point = peaks[position].point
+            if is_monotone and peaks[position].value < max(x.value for x in peaks) - HOPELESS:
+                break
     return peaks
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from bayescop.copulas.archimedean import Archimedean
 from bayescop.ops import machine, packs, tape
 from bayescop.ops.kernels import SIGNATURE
-from bayescop.ops.machine import _call, pointer_to
+from bayescop.ops.machine import call_kernel, pointer_to
 from bayescop.ops.packs import LANES, Pack, load, store
 from bayescop.ops.segments import segment_logsumexp, starts_of
 from bayescop.ops.special import logaddexp
@@ -207,7 +207,7 @@ def _stretch(lattice: _Lattice, step: float, theta: float, index: int) -> Any:
         words[3], words[4], words[5], words[6] = key.ctypes.data, 0, key[1:].ctypes.data, 0
         for kernel, row in enumerate((LOG_Z, LOG_WEIGHT)):
             words[7], words[8] = stretch[row].ctypes.data, stretch[row + 1].ctypes.data
-            _call(lattice.kernels[kernel], np.int64(words.ctypes.data))
+            call_kernel(lattice.kernels[kernel], np.int64(words.ctypes.data))
     return stretch
 
 

@@ -39,7 +39,7 @@ def pointer_to(_typing: Any, address: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def _call(_typing: Any, _kernel: Any, _words: Any) -> Any:
+def call_kernel(_typing: Any, _kernel: Any, _words: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         kernel, words = arguments
         signature = ir.FunctionType(ir.VoidType(), [words.type])
@@ -58,7 +58,7 @@ def run(code: np.ndarray) -> None:
         position += words[0]
         operation = words[1]
         if operation == KERNEL:
-            _call(words[2], address + 24)
+            call_kernel(words[2], address + 24)
             continue
         size, target = words[2], pointer_to(words[3], np.float64)
         if operation == ZERO:

@@ -35,5 +35,6 @@ def solve_increasing(
     """Bisect for `function(x) = target` within `centre ± radius`, to 2⁻⁵⁰ of the radius."""
     x = np.array(np.broadcast_to(centre, np.shape(target)), dtype=float)
     for step in radius / 2.0 ** np.arange(1, 51):
-        x += np.copysign(step, target - function(x))
+        gap = target - function(x)
+        x += np.copysign(step, np.where(np.isnan(gap), centre - x, gap))  # NaN: overflow, far out
     return x

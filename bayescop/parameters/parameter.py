@@ -161,6 +161,15 @@ class Parameter:
     def labels(self) -> list[str]:
         return element_labels(self.name, self.coords.values())
 
+    @property
+    def free_labels(self) -> list[str]:
+        """For each unmixed element, the label of the value that it moves one for one, if any."""
+        if self.mixing is None or self.unmixing is None:
+            return self.labels
+        pairs = (self.unmixing == 1).multiply(self.mixing.T == 1).tocoo()
+        own = dict(zip(pairs.row, np.array(self.labels)[pairs.col].tolist(), strict=True))
+        return [own.get(index, self.name) for index in range(self.free_size)]
+
     def with_priors(self, priors: Mapping[str, Prior]) -> Self:
         return replace(self, pieces=[x for piece in self.pieces for x in piece.with_priors(priors)])
 

@@ -43,6 +43,10 @@ class Space:
         return [label for parameter in self for label in parameter.labels]
 
     @property
+    def point_labels(self) -> np.ndarray:
+        return np.array([label for parameter in self for label in parameter.free_labels], str)
+
+    @property
     def is_free(self) -> np.ndarray:
         return np.array([free for parameter in self for free in parameter.is_free], bool)
 

@@ -35,7 +35,7 @@ class MaximumLikelihood(Estimates):
         is_exact = (abs(at_bound - near) < 1e-9) & (not model.copula.open_bounds)
         super().__init__(model, near)
         self.estimates = reported(model, np.where(is_exact, at_bound, near))
-        self.on_bound = np.array(self._space.labels)[self._space.is_free][maximum.on_bound].tolist()
+        self.on_bound = self._space.point_labels[maximum.on_bound].tolist()
         self.params = {
             name: x if x.ndim else float(x) for name, x in self.estimates.data_vars.items()
         }

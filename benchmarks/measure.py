@@ -1,0 +1,185 @@
+"""One measurement, in a process of its own: `python measure.py FUNCTION 'JSON ARGUMENTS'`.
+
+Each prints a JSON line. Imports are done before any clock starts.
+"""
+
+import importlib
+import json
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import peers
+import workloads
+
+import bayescop as bc
+from bayescop.inference.target import Target
+from bayescop.ops import kernels
+
+TABLE_1 = [
+    *("independence", "two-step", "gaussian", "fgm", "frank"),
+    *(family + rotation for family in ("amh", "clayton") for rotation in ("", "90", "180", "270")),
+]
+
+
+def timed(function: Callable, *arguments: Any, **options: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+def build(workload: str, frame: pd.DataFrame, covariates: list[str], **options: Any) -> Any:
+    terms = " + ".join(covariates)
+    if workload == "spells":
+        return bc.MultiSpell(
+            frame, f"days ~ {terms}", cause="exit", unit="person", censored=None, **options
+        )
+    formulas = f"formed ~ {terms}", "days ~ minority + polarization"
+    options = {"copula": "nm(1,2)"} | options
+    return bc.ChoiceDuration(frame, *formulas, event="fell", group="cabinet", **options)
+
+
+def efficiency(seconds: float, posterior: Any) -> dict[str, float]:
+    bulk, tail = (
+        min(float(x.min()) for x in az.ess(posterior, method=method).data_vars.values())
+        for method in ("bulk", "tail")
+    )
+    return {
+        "seconds": seconds,
+        "bulk": bulk,
+        "tail": tail,
+        "bulk/s": bulk / seconds,
+        "tail/s": tail / seconds,
+    }
+
+
+def fit(workload: str, tool: str, seed: int, draws: int = 1000) -> dict[str, float]:
+    frame, covariates = workloads.load(workload, seed)
+    if tool == "bayescop":
+        seconds, result = timed(
+            lambda: (
+                build(workload, frame, covariates)
+                .fit(draws, random_seed=seed, progressbar=False)
+                .idata
+            )
+        )
+    else:
+        importlib.import_module({"stan": "cmdstanpy", "numpyro": "numpyro"}.get(tool, "pymc"))
+        is_spells = workload == "spells"
+        arrays = peers.spell_arrays(frame) if is_spells else peers.cabinet_arrays(frame, covariates)
+        seconds, result = timed(
+            peers.PEERS[tool], "spells" if is_spells else "cabinets", arrays, seed, draws
+        )
+    return efficiency(seconds, result["posterior"].to_dataset())
+
+
+def sweep(seed: int) -> dict[str, float]:
+    frame, covariates = workloads.load("cabinets", seed)
+    fitting, fits = timed(
+        lambda: bc.sweep(
+            build("cabinets", frame, covariates),
+            TABLE_1,
+            kappas=range(1, 5),
+            random_seed=seed,
+            progressbar=False,
+        )
+    )
+    comparing, _ = timed(bc.compare, fits, max_refits=0)
+    refitting, table = timed(bc.compare, fits)
+    refits = sum(len(x.leave_one_out.refits) for x in fits.values())
+    times = {
+        "fits": fitting,
+        "LOO and table": comparing,
+        "total": fitting + comparing,
+        "refits apart": refitting,
+    }
+    return times | {"models": len(table), "refits": refits}
+
+
+def second_fit() -> dict[str, float]:
+    """Kernels that a later fit needs beyond the first's, with other data, κ or rotation."""
+    counts = {}
+    for first, second in (("nm(1,2)", "nm(3,4)"), ("clayton", "clayton90"), ("gumbel", "gumbel")):
+        workload = "spells" if first == "gumbel" else "cabinets"
+        for seed, copula in enumerate((first, second), 1):
+            before = kernels.compile_kernel.cache_info().misses
+            build(workload, *workloads.load(workload, seed), copula=copula).fit(
+                100, progressbar=False
+            )
+        counts[f"{second} after {first}"] = kernels.compile_kernel.cache_info().misses - before
+    return counts
+
+
+def megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
+
+
+def scaled(workload: str, scale: int, draws: int) -> dict[str, float]:
+    idle = megabytes()
+    frame, covariates = workloads.load(workload, 1, scale)
+    options = {} if draws >= 1000 else {"chains": 2, "tune": 50}
+    seconds, result = timed(
+        lambda: build(workload, frame, covariates).fit(
+            draws, random_seed=1, progressbar=False, **options
+        )
+    )
+    sizes = {"rows": len(frame), "draws": len(result.values), "seconds": seconds}
+    return sizes | {
+        "gradient µs": gradient_time(result),
+        "peak MB": megabytes(),
+        "above imports": megabytes() - idle,
+    }
+
+
+def gradient_time(result: bc.Fit) -> float:
+    function = Target(result.model.space, result.model.process.blocks).value_and_gradient
+    point = result.model.space.unconstrain(result.values[:1])[0]
+    return 1e6 * min(timed(function, point)[0] for _ in range(20))
+
+
+def workflow(seed: int) -> dict[str, float]:
+    result = build("spells", *workloads.load("spells", seed)).fit(
+        random_seed=seed, progressbar=False
+    )
+    at, times = {"female": 0, "german": 1, "educ": 0}, np.linspace(8, 800, 100)
+    busiest = result.model.data.person.mode()[0]
+    seconds = {"latent_survival": timed(result.latent_survival, times, at=at)[0]}
+    for kind in ("survival", "hazard", "quantile", "restricted_mean", "cumulative_incidence"):
+        for name, options in {
+            "one setting": {"at": at},
+            "averaged": {},
+            "next spell": {"history": busiest},
+        }.items():
+            seconds[f"{kind}, {name}"] = timed(result.predict, kind, times, **options)[0]
+    for kind in ("survival", "incidence", "pit", "dependence"):
+        seconds[f"check {kind}"] = timed(result.check, kind, random_seed=seed)[0]
+    return seconds | {"loo": timed(result.loo)[0]}
+
+
+def table_1() -> dict[str, float]:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "models"))
+    study = importlib.import_module("spell_simulation")
+    return {"seconds": timed(study.main, ["--tables", "1", "--workers", "2"])[0]}
+
+
+def feature(name: str, rows: int) -> dict[str, float]:
+    model = importlib.import_module("features").FEATURES[name](rows, np.random.default_rng(rows))
+    model.replace().fit(20, 1, tune=20, progressbar=False)  # fills the disk cache
+    seconds, result = timed(lambda: model.replace(model.data).fit(random_seed=1, progressbar=False))
+    divergences = int(result.idata["sample_stats/diverging"].sum())
+    measured = efficiency(seconds, result.idata["posterior"].to_dataset())
+    return {key: measured[key] for key in ("seconds", "bulk/s")} | {"divergences": divergences}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print("\n" + json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -1,0 +1,144 @@
+"""Time bayescop beside hand-written PyMC, NumPyro and Stan models. Use an otherwise idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+from features import FEATURES
+
+WORKLOADS = ("spells", "cabinets", "continuous")
+PYMC, SLOW_PEERS = ("pymc", "pymc-lowrank"), ("numpyro", "stan")
+
+
+def measure(
+    function: str, environment: dict[str, str] | None = None, **arguments: Any
+) -> dict[str, float]:
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("measure.py")),
+        function,
+        json.dumps(arguments),
+    ]
+    done = subprocess.run(
+        command, env=os.environ | (environment or {}), capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(f"{function}({arguments}) failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def show(title: str, table: pd.DataFrame | pd.Series) -> None:
+    print(
+        f"\n{title}\n{table.to_string(float_format=lambda x: f'{x:,.{0 if x >= 100 else 2}f}')}",
+        flush=True,
+    )
+
+
+class Benchmark:
+    def __init__(self, seeds: list[int], peers: list[str]) -> None:
+        self.seeds, self.peers = seeds, peers
+        self._fits: dict[tuple[str, str, int], dict[str, float]] = {}
+        self._warm: set[tuple[str, str, int]] = set()
+
+    def fit(self, workload: str, tool: str, seed: int) -> dict[str, float]:
+        # PyMC's cache is keyed by the data, bayescop's and Stan's are not, and NumPyro has none.
+        cache = (workload, tool.partition("-")[0], seed if tool in PYMC else 0)
+        if cache not in self._warm and tool != "numpyro":
+            measure("fit", workload=workload, tool=tool, seed=seed, draws=20)
+            self._warm.add(cache)
+        if (workload, tool, seed) not in self._fits:
+            self._fits[workload, tool, seed] = measure(
+                "fit", workload=workload, tool=tool, seed=seed
+            )
+        return self._fits[workload, tool, seed]
+
+    def baseline(self, workload: str) -> float:
+        return self.fit(workload, "pymc", self.seeds[0])["seconds"]
+
+    def fits(self) -> None:
+        for workload in WORKLOADS:
+            runs = {
+                (tool, seed): self.fit(workload, tool, seed)
+                for tool in ("bayescop", *self.peers)
+                for seed in (self.seeds[:1] if tool in SLOW_PEERS else self.seeds)
+            }
+            by_tool = pd.DataFrame(runs).T.groupby(level=0, sort=False)
+            table = by_tool.mean().assign(
+                least=by_tool["bulk/s"].min(), most=by_tool["bulk/s"].max()
+            )
+            table["bulk ratio"], table["tail ratio"] = (
+                table[x].iloc[0] / table[x] for x in ("bulk/s", "tail/s")
+            )
+            show(f"{workload}: smallest ESS, means over seeds", table)
+
+    def sweep(self) -> None:
+        result = measure("sweep", seed=self.seeds[0])
+        show(
+            "29 models on cabinets, seconds",
+            pd.Series(result | {"pymc fits": result["total"] / self.baseline("cabinets")}),
+        )
+
+    def cold(self) -> None:
+        seconds = {}
+        for tool in ("bayescop", "pymc"):
+            with TemporaryDirectory() as folder:
+                empty = {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
+                seconds[tool] = measure(
+                    "fit", empty, workload="spells", tool=tool, seed=self.seeds[0]
+                )["seconds"]
+        show("The first fit of spells with empty caches, seconds", pd.Series(seconds))
+        show("Kernels compiled or loaded for a second fit", pd.Series(measure("second_fit")))
+
+    def scaling(self) -> None:
+        sizes = {
+            "spells": 265,
+            "cabinets": 54,
+            "continuous": 54,
+        }  # 1,000,000 spells; 5,000,000 alternatives
+        runs = {
+            (workload, scale): measure("scaled", workload=workload, scale=scale, draws=draws)
+            for workload, largest in sizes.items()
+            for scale, draws in ((1, 1000), (10, 1000), (largest, 50))
+        }
+        show("Growth with the number of rows", pd.DataFrame(runs).T)
+
+    def workflow(self) -> None:
+        measure("workflow", seed=self.seeds[0] + 1)
+        seconds = pd.Series(
+            measure("workflow", seed=self.seeds[0])
+            | {"simulation Table 1": measure("table_1")["seconds"]}
+        )
+        show(
+            "After a fit of spells",
+            pd.DataFrame({"seconds": seconds, "pymc fits": seconds / self.baseline("spells")}),
+        )
+
+    def features(self) -> None:
+        runs = {
+            (name, rows): measure("feature", name=name, rows=rows)
+            for name in FEATURES
+            for rows in (300, 3000)
+        }
+        show("Other models, by rows", pd.DataFrame(runs).T)
+
+
+def main() -> None:
+    sections = ["fits", "sweep", "cold", "scaling", "workflow", "features"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--peers", nargs="+", choices=PYMC + SLOW_PEERS, default=PYMC + SLOW_PEERS)
+    arguments = parser.parse_args()
+    benchmark = Benchmark(arguments.seeds, arguments.peers)
+    for section in arguments.sections:
+        getattr(benchmark, section)()
+
+
+if __name__ == "__main__":
+    main()
