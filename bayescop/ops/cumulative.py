@@ -14,6 +14,7 @@ from bayescop.ops.special import logaddexp
 type Factors = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 TOLERANCE = 1e-9  # for each panel's effect on the result
 SMALLEST = -1e300
+FEW = 500  # integrals, below which calling a SIMD kernel for each panel costs more than it saves
 
 # Lobatto's rule has nodes at both ends, so it can't miss a spike there as Gauss's would.
 _LEGENDRE = Legendre.basis(5)
@@ -38,6 +39,9 @@ def _panels(factors: Factors, left: np.ndarray, right: np.ndarray) -> np.ndarray
 def _running(panels: np.ndarray) -> np.ndarray:
     """With panels along the first axis, after a first entry for the empty integral."""
     totals = np.full((panels.shape[2] + 1, *panels.shape[:2], *panels.shape[3:]), -np.inf)
+    if totals[0].size < FEW:
+        totals[1:] = np.logaddexp.accumulate(np.moveaxis(panels, 2, 0))
+        return totals
     for index in range(panels.shape[2]):
         totals[index + 1] = logaddexp(totals[index], panels[:, :, index])
     return totals
