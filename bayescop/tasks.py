@@ -9,6 +9,8 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from bayescop.errors import InputError
+
 
 def seed_for(seed: int, *names: object) -> int:
     """A task's own seed, which depends neither on the other tasks nor on where it runs."""
@@ -16,8 +18,17 @@ def seed_for(seed: int, *names: object) -> int:
     return int(np.random.SeedSequence([seed, *words]).generate_state(1)[0])
 
 
+def as_rng(random_seed: int | np.random.Generator | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_seed must be a whole number from 0, or a NumPy generator, not {random_seed!r}."
+        ) from None
+
+
 def as_seed(random_seed: int | np.random.Generator | None) -> int:
-    return int(np.random.default_rng(random_seed).integers(2**31))
+    return int(as_rng(random_seed).integers(2**31))
 
 
 @contextmanager

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import warnings
 from functools import cached_property
-from math import prod
 
-import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
 from scipy import linalg, sparse
 
+from bayescop.data.fixed_terms import FixedTerms, in_levels
 from bayescop.data.formulas import ParsedFormula
 from bayescop.data.limits import check_size
 from bayescop.data.table import Table, listed
@@ -23,16 +21,8 @@ class Design:
 
     def __init__(self, formula: ParsedFormula, table: Table, intercept: bool = True) -> None:
         self.formula = formula
-        factors = [factor for term in formula.terms for factor in term]
-        self._categories = {name for x in factors if x.is_category for name in x.columns}
-        self._computed_with = {name for x in factors if not x.is_lookup for name in x.columns}
-        names = dict.fromkeys(name for factor in factors for name in factor.columns)
-        frame = _frame({name: self._covariate(table, name) for name in names}, table)
-        self._levels = {x: frame[x].cat.categories for x in names if frame[x].dtype == "category"}
-        self._names = list(names)
-        self._check_width(frame)
-        fixed = self._materialise(formula.fixed, frame, table)
-        self._spec, terms = fixed.model_spec, list(fixed.model_spec.column_names)
+        self._fixed_terms = FixedTerms(formula)
+        fixed, terms = self._fixed_terms.fit(table), self._fixed_terms.names
         if intercept and terms[:1] != ["Intercept"]:
             raise InputError(
                 f"The formula {formula} needs its intercept; without one, the fit would "
@@ -53,7 +43,7 @@ class Design:
 
     @property
     def columns(self) -> list[str]:
-        return [*self._names, *self.effects]
+        return [*self.formula.rewriter.columns, *self.effects]
 
     @cached_property
     def fixed(self) -> sparse.csr_array:
@@ -80,14 +70,7 @@ class Design:
 
     def of(self, table: Table) -> sparse.csr_array:
         """The matrix for new rows. A missing group stands for a typical one, with no effect."""
-        columns = {
-            name: _in_levels(table, name, table.labels(name), self._levels[name])
-            if name in self._levels
-            else table.numbers(name)
-            for name in self._names
-        }
-        fixed = self._materialise(self._spec, _frame(columns, table), table)
-        return self._with_effects(fixed, table, new=True)
+        return self._with_effects(self._fixed_terms.of(table), table, new=True)
 
     def check_identified(
         self, rows: np.ndarray | None = None, baseline: np.ndarray | None = None, within: str = ""
@@ -98,8 +81,8 @@ class Design:
         if within:  # dummies of alternatives that this sample never offers do no harm
             is_used = np.bincount(matrix.indices, minlength=len(terms)) > 0
             if not is_used.all():
-                message = f"{listed(terms[~is_used])} is 0 in every row, so its coefficient keeps its prior."
-                warnings.warn(message, FitWarning, stacklevel=5)
+                message = "is 0 in every row, so its coefficient keeps its prior."
+                warnings.warn(f"{listed(terms[~is_used])} {message}", FitWarning, stacklevel=5)
             terms, matrix = terms[is_used], matrix[:, is_used]
         if len(terms) == 0:
             return
@@ -120,67 +103,14 @@ class Design:
         if values[0] < 1e-12:
             raise InputError(
                 f"{listed(terms[abs(vectors[:, 0]) > 1e-4], 8)} in {self.formula} are "
-                f"collinear{within}: one is a combination of the others. Drop one of them."
+                f"collinear{within}: one is a combination of the others. Drop one of them"
+                + (", or give cr() constraints='center'." if "cr(" in self.formula.text else ".")
             )
-
-    def _covariate(self, table: Table, name: str) -> np.ndarray | pd.Categorical:
-        values = table.covariate(name, name in self._categories)
-        if isinstance(values, np.ndarray) and name not in self._computed_with:
-            flags = values == 1
-            return flags.view(np.int8) if (flags == values).all() else values  # dummies stay small
-        return values
-
-    def _check_width(self, frame: pd.DataFrame) -> None:
-        """Before building anything, since an id used as a covariate would exhaust memory."""
-        for name, levels in self._levels.items():
-            remedy = f"If it is an id, leave it out or write (1|{name})."
-            check_size(
-                len(levels) - 1, "design columns", f"Column {name!r}, as a category,", remedy
-            )
-            if len(levels) == 1:
-                raise InputError(
-                    f"Column {name!r} is always {listed(levels)}, so its effect can't be estimated. "
-                    "Drop it from the formula."
-                )
-        widths = (
-            prod(len(self._levels.get(name, "x")) for factor in term for name in factor.columns)
-            for term in self.formula.terms
-        )
-        check_size(
-            sum(widths) - 1,
-            "design columns",
-            f"The formula {self.formula}",
-            "Use fewer terms or levels.",
-        )
-
-    def _materialise(
-        self, spec: object, frame: pd.DataFrame, table: Table
-    ) -> formulaic.ModelMatrix:
-        try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-                matrix = formulaic.model_matrix(
-                    spec, frame, context={}, output="sparse", na_action="ignore"
-                )
-        except (
-            FormulaicError,
-            formulaic.errors.DataMismatchWarning,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise InputError(f"Can't evaluate the formula {self.formula}: {error}") from None
-        if not np.isfinite(matrix.data).all():
-            cells = matrix.tocoo()
-            column = cells.col[~np.isfinite(cells.data)][0]
-            bad = ~np.isfinite(matrix[:, [column]].toarray()[:, 0])
-            name = matrix.model_spec.column_names[column]
-            table.refuse(name, bad, "is not finite", "Change the transformation or those rows.")
-        return matrix
 
     def _with_effects(
-        self, fixed: formulaic.ModelMatrix, table: Table, new: bool = False
+        self, fixed: sparse.csc_array, table: Table, new: bool = False
     ) -> sparse.csr_array:
-        blocks = [sparse.csc_array(fixed.__wrapped__, dtype=float)[:, self._first :]]
+        blocks = [fixed[:, self._first :]]
         for name, is_multiple in self.formula.group_effects:
             known = np.flatnonzero(table.raw(name).notna()) if new else np.arange(len(table))
             shape = (len(table), len(self.effects[name]))
@@ -189,15 +119,11 @@ class Design:
                 continue
             part = table.take(known)
             rows, members = _members(part, name, is_multiple)
-            codes = _in_levels(part.take(rows), name, members, self.effects[name]).codes
+            codes = in_levels(part.take(rows), name, members, self.effects[name]).codes
             blocks.append(sparse.csc_array((np.ones(len(rows)), (known[rows], codes)), shape))
         matrix = sparse.hstack(blocks, format="csc").tocsr()
         matrix.eliminate_zeros()
         return matrix
-
-
-def _frame(columns: dict[str, object], table: Table) -> pd.DataFrame:
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
 
 
 def _members(table: Table, name: str, is_multiple: bool) -> tuple[np.ndarray, pd.Categorical]:
@@ -207,14 +133,3 @@ def _members(table: Table, name: str, is_multiple: bool) -> tuple[np.ndarray, pd
         return np.arange(len(table)), labels
     members = pd.Series(labels.astype(str)).str.split().explode()
     return members.index.to_numpy(), pd.Categorical(members)
-
-
-def _in_levels(table: Table, name: str, labels: pd.Categorical, levels: pd.Index) -> pd.Categorical:
-    codes = levels.get_indexer(labels.categories)[labels.codes]
-    table.refuse(
-        name,
-        codes < 0,
-        f"has the level {listed(labels[codes < 0].unique())}, which the fit never saw,",
-        f"Its levels are {listed(levels, 10)}.",
-    )
-    return pd.Categorical.from_codes(codes, levels)

@@ -1,52 +1,39 @@
-"""Parse a model formula, and allow only code that computes columns.
+"""Parse a model formula into its response, its fixed terms and its group effects."""
 
-formulaic evaluates factors as Python, and a saved fit holds formulas that someone else wrote.
-"""
-
-import ast
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 
 import formulaic
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
-from formulaic.utils.code import sanitize_variable_names
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Term, Token
 
+from bayescop.data.expressions import Ingredient, Rewriter
+from bayescop.data.limits import check_size
 from bayescop.errors import InputError
 
-MATHEMATICS = ["abs", "exp", "log", "log10", "log1p", "log2", "maximum", "minimum", "sqrt", "where"]
-FUNCTIONS = {
-    *("C", "I", "bs", "center", "cr", "cs", "exp", "log", "log10", "log2", "poly", "scale"),
-    *("standardize", "contr.treatment", "contr.sum", "contr.helmert", "Treatment", "Sum"),
-    *(f"np.{name}" for name in MATHEMATICS),
-}
-SYNTAX = (
-    *(ast.Constant, ast.Load, ast.List, ast.Tuple, ast.keyword),
-    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
+GROUP_EFFECT = re.compile(
+    r"(?:^|(?<=\+))\s*\(\s*1\s*\|\s*(mm\()?\s*(`[^`]+`|[^()`|+:*/]+?)\s*(?(1)\))\s*\)(?=\s*(?:[-+]|$))"
 )
-GROUP_EFFECT = re.compile(r"\(\s*1\s*\|\s*(mm\()?\s*(`[^`]+`|[^()`|+:*]+?)\s*(?(1)\))\s*\)")
-
-
-@dataclass(frozen=True)
-class Ingredient:
-    """A factor of a term: the columns that it reads, and how."""
-
-    columns: tuple[str, ...]
-    is_lookup: bool = False
-    is_category: bool = False  # wrapped in C()
 
 
 @dataclass(frozen=True)
 class ParsedFormula:
     text: str
     response: str  # empty if there is none
-    fixed: formulaic.Formula
     terms: tuple[tuple[Ingredient, ...], ...]
     group_effects: tuple[tuple[str, bool], ...]  # the column, and whether a row has several members
+    rewriter: Rewriter
+
+    @property
+    def fixed(self) -> formulaic.SimpleFormula:
+        """The fixed terms, in the rewriter's stand-ins."""
+        return formulaic.SimpleFormula([Term([x.factor for x in term]) for term in self.terms])
 
     def __str__(self) -> str:
-        return repr(self.text if len(self.text) < 90 else f"{self.text[:80]} ...")
+        return _brief(self.text)
 
 
 def parse(text: str, needs_response: bool = True) -> ParsedFormula:
@@ -63,53 +50,60 @@ def parse(text: str, needs_response: bool = True) -> ParsedFormula:
 def _parse(text: str) -> ParsedFormula:
     sides = re.fullmatch(r"((?:`[^`]*`|[^~`])*)~(.*)", text, re.DOTALL)
     response, right = (sides[1].strip().strip("`"), sides[2]) if sides else ("", text)
-    effects = tuple((name.strip("`"), bool(mm)) for mm, name in GROUP_EFFECT.findall(right))
+    effects = {name.strip("`"): bool(mm) for mm, name in GROUP_EFFECT.findall(right)}
+    right = GROUP_EFFECT.sub(" 1", right).strip() or "1"
     try:
-        fixed = formulaic.Formula(GROUP_EFFECT.sub("1", right).strip() or "1")
-    except (FormulaicError, SyntaxError) as error:
+        count = _count_terms(DefaultFormulaParser().get_ast(right), text)
+        check_size(
+            count, "terms to expand", f"The formula {_brief(text)}", "Use fewer interactions."
+        )
+        fixed = formulaic.Formula(right)
+    except InputError:
+        raise
+    except (FormulaicError, SyntaxError, ValueError, IndexError, RecursionError) as error:
         raise InputError(
-            f"Can't read the formula {text!r}: {str(error).splitlines()[0]} Put a name with spaces "
-            "in backticks, and write a group effect as (1|country)."
+            f"Can't read the formula {_brief(text)}: {str(error).splitlines()[0]} Put a name with "
+            "spaces in backticks, and add a group effect as a term of its own, like + (1|country)."
         ) from None
     if not isinstance(fixed, formulaic.SimpleFormula):
         raise InputError(f"The formula {text!r} must have one '~', and '|' only as in (1|country).")
-    terms = tuple(tuple(_ingredient(factor, text) for factor in term.factors) for term in fixed)
-    return ParsedFormula(text, response, fixed, terms, effects)
-
-
-def _ingredient(factor: Factor, text: str) -> Ingredient:
-    if factor.eval_method is Factor.EvalMethod.LITERAL:
-        return Ingredient(())
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return Ingredient((factor.expr,), is_lookup=True)
-    spelled: dict[str, str] = {}
-    try:
-        call = ast.parse(sanitize_variable_names(factor.expr, {}, spelled), mode="eval").body
-        names = _columns_in(call)
-    except SyntaxError:
+    rewriter = Rewriter(text)
+    terms = tuple(tuple(map(rewriter.ingredient, term.factors)) for term in fixed)
+    if response in (*rewriter.columns, *effects):
         raise InputError(
-            f"The formula {text!r} may not use {factor.expr!r}. It may use arithmetic, comparisons "
-            f"and {', '.join(sorted(FUNCTIONS))}; compute anything else as a column first."
-        ) from None
-    match call:
-        case ast.Call(ast.Name("C"), [ast.Name(name), *_]):
-            return Ingredient((spelled.get(name, name),), is_category=True)
-    return Ingredient(tuple(dict.fromkeys(spelled.get(name, name) for name in names)))
+            f"The formula {_brief(text)} has {response!r} on both sides. Drop it on the right."
+        )
+    if slashed := [name for name in effects if "/" in name]:
+        raise InputError(
+            f"Rename the column {slashed[0]!r}: a group effect's name can't hold a '/'."
+        )
+    return ParsedFormula(text, response, terms, tuple(effects.items()), rewriter)
 
 
-def _columns_in(node: ast.AST) -> list[str]:
-    """The names that an expression reads. Anything not on the allow-lists is a SyntaxError."""
-    if isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in (
-        "contr.sum",
-        "contr.helmert",
-    ):
-        return []
-    if isinstance(node, ast.Name):
-        return [node.id]
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in FUNCTIONS:
-        parts: list[ast.AST] = [*node.args, *node.keywords]
-    elif isinstance(node, SYNTAX):
-        parts = list(ast.iter_child_nodes(node))
-    else:
-        raise SyntaxError
-    return [name for part in parts for name in _columns_in(part)]
+def _count_terms(root: ASTNode | Token | None, text: str) -> int:
+    """At most how many terms formulaic would go through, found without expanding them."""
+    nodes, counts = [root], dict[int, int]()
+    for node in nodes:  # not by recursion, since a long sum is a deep tree
+        nodes += node.args if isinstance(node, ASTNode) else []
+    for node in reversed(nodes):
+        if not isinstance(node, ASTNode):
+            counts[id(node)] = 1
+            continue
+        sizes, symbol = [counts[id(x)] for x in node.args], node.operator.symbol
+        if symbol == ".":
+            raise InputError(f"Name the columns in the formula {_brief(text)}, in place of '.'.")
+        if symbol in ("**", "^"):
+            if sizes[0] == 1:
+                raise InputError(
+                    f"In the formula {_brief(text)}, {symbol} crosses a sum of terms with itself, and "
+                    "does nothing to one term. For a square, write I(x**2)."
+                )
+            count = sizes[0] ** min(int(str(node.args[1])), 40)
+        else:
+            count = {":": prod(sizes), "*": prod(sizes) + sum(sizes)}.get(symbol, sum(sizes))
+        counts[id(node)] = min(count, 10**12)
+    return max(counts.values())
+
+
+def _brief(text: str) -> str:
+    return repr(text if len(text) < 90 else f"{text[:80]} ...")

@@ -37,15 +37,7 @@ def read_causes(
     check_size(len(causes) - 1, "risks", f"Column {name!r}", "Is it the right column?")
     _check_censoring_label(name, causes, censored)
     _check_no_empty_category(table, name, censored)
-    pooled: dict[Any, Any] = {}
-    for label, members in (pool or {}).items():
-        for member in members if isinstance(members, list | tuple | set) else [members]:
-            if member not in causes or member == censored or member in pooled:
-                raise InputError(
-                    f"pool= names {member!r}, which must be a cause with events in column {name!r}, "
-                    f"and in one pool only. The causes are {listed(causes, 20)}."
-                )
-            pooled[member] = label
+    pooled = _read_pools(name, pool or {}, [cause for cause in causes if cause != censored])
     risks = list(dict.fromkeys(pooled.get(cause, cause) for cause in causes if cause != censored))
     if not risks:
         raise InputError(
@@ -56,6 +48,26 @@ def read_causes(
     ]
     index = pd.Index([int(risk) if isinstance(risk, bool) else risk for risk in risks])
     return np.array(codes)[labels.codes], index.astype(str) if index.dtype == object else index
+
+
+def _read_pools(name: str, pool: Any, causes: list) -> dict[Any, Any]:
+    """The pool of each cause that is in one."""
+    if not isinstance(pool, Mapping) or [] in pool.values():
+        raise InputError("pool= gives each pool's name and causes, as in {'other': [3, 4, 5]}.")
+    pooled: dict[Any, Any] = {}
+    for label, members in pool.items():
+        for member in members if isinstance(members, list) else [members]:
+            if member not in causes or member in pooled:
+                raise InputError(
+                    f"pool= names {member!r}, which must be a cause with events in column {name!r}, "
+                    f"and in one pool only. The causes are {listed(causes, 20)}."
+                )
+            pooled[member] = label
+    if taken := [cause for cause in causes if cause not in pooled and str(cause) in pool]:
+        raise InputError(
+            f"The pool {listed(taken)} has the name of a cause outside it. Rename it, or add that cause."
+        )
+    return pooled
 
 
 def _check_censoring_label(name: str, causes: list, censored: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
@@ -32,7 +33,10 @@ class Table:
         elif not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):
             data = data.to_pandas()
         if not isinstance(data, pd.DataFrame):
-            raise InputError(f"Expected a pandas or polars data frame, not {type(data).__name__}.")
+            hint = " Call .collect() first." * (type(data).__name__ == "LazyFrame")
+            raise InputError(
+                f"Expected a pandas or polars data frame, not {type(data).__name__}.{hint}"
+            )
         if len(data) == 0:
             raise InputError("The data frame has no rows.")
         check_size(len(data), "rows", "The data frame", "Fit a random sample of the units.")
@@ -68,11 +72,21 @@ class Table:
                 if close
                 else f"It has {listed(columns.values(), 12)}."
             )
+            if name in self.frame.index.names:
+                hint = "It is in the index: use data.reset_index()."
+            elif name.endswith(")") and name.startswith(("Surv(", "log(", "np.", "I(")):
+                hint = (
+                    "A formula's left side is a plain column; events have an argument of their own."
+                )
             raise InputError(f"The data have no column {name!r}. {hint}")
         column = self.frame[name]
+        if self.frame.columns.nlevels > 1:
+            raise InputError("The columns have several levels of names. Give each a single name.")
         if column.ndim > 1:
             raise InputError(f"More than one column is called {name!r}. Rename or drop the others.")
         self.used[name] = None
+        if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
+            column = column.astype(object)
         return column.infer_objects() if column.dtype == object else column
 
     def is_numeric(self, name: str) -> bool:
@@ -94,7 +108,7 @@ class Table:
             self._refuse_text(name, column)
         if column.dtype.kind == "m":
             column = column.astype("timedelta64[us]") / pd.Timedelta(days=1)
-        values = column.to_numpy(dtype=float, na_value=np.nan)
+        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         if missing is not None:
             return np.where(np.isnan(values), missing, values)
         if not np.isfinite(values).all():
@@ -105,15 +119,18 @@ class Table:
     def flags(self, name: str, meaning: str) -> np.ndarray:
         """A column of 0 and 1, or of booleans, in which 1 has this meaning."""
         values = self.numbers(name) if self.is_numeric(name) else np.asarray(self.labels(name))
-        found = pd.unique(values)
+        found = pd.unique(values).tolist()
         if not set(found) <= {0, 1}:
-            example = f"data[{name!r}] = data[{name!r}] == {listed([max(found, key=str)])}"
+            found = sorted(
+                (int(x) if isinstance(x, float) and x % 1 == 0 else x for x in found), key=str
+            )
+            example = f"data[{name!r}] = data[{name!r}] == {found[-1]!r}"
             self._fail(
                 name,
                 ~pd.Series(values).isin([0, 1]),
-                f"has the values {listed(sorted(found, key=str))}, and is not 0 or 1",
+                f"has the values {listed(found)}, and is not 0 or 1",
                 f"It must be 1 or True where {meaning}, and 0 or False elsewhere: recode it, "
-                f"for example with {example.replace('.0', '')}.",
+                f"for example with {example}.",
             )
         return values == 1
 
@@ -125,12 +142,17 @@ class Table:
         except TypeError:
             raise InputError(f"Column {name!r} must hold one label a row, not lists.") from None
         self._refuse_missing(name, labels.isna())
-        levels = pd.Index(labels.categories.tolist())
+        levels = pd.Index(labels.categories.tolist(), tupleize_cols=False)
+        if levels.dtype.kind == "f":
+            inexact = (abs(levels) >= 2**53)[labels.codes]
+            self.refuse(
+                name, inexact, "has labels too large to be exact", "Read it as text or integers."
+            )
         if levels.dtype.kind == "f" and (levels % 1 == 0).all():
             levels = levels.astype(np.int64)
         elif levels.dtype.kind == "O":
-            self._refuse_near_duplicates(name, levels.astype(str), labels.codes)
-            levels = levels.astype(str)
+            levels = pd.Index([str(level) for level in levels])
+            self._refuse_near_duplicates(name, levels, labels.codes)
         return pd.Categorical.from_codes(labels.codes, levels)
 
     def covariate(self, name: str, as_category: bool = False) -> np.ndarray | pd.Categorical:
@@ -138,7 +160,7 @@ class Table:
             return self.numbers(name)
         column, labels = self.raw(name), self.labels(name)
         if not (as_category or isinstance(column.dtype, pd.CategoricalDtype)):
-            if column.dtype.kind == "M":
+            if _is_date_or_complex(column):
                 self._refuse_text(name, column)
             if labels.categories.astype(str).str.fullmatch(NUMBER_AS_TEXT).mean() >= 0.5:
                 self._refuse_text(name, column, f" If they are categories, write C({name}).")
@@ -148,7 +170,7 @@ class Table:
         self.refuse(name, missing, "is missing", "Fill in the values, or drop those rows yourself.")
 
     def _refuse_text(self, name: str, column: pd.Series, otherwise: str = "") -> NoReturn:
-        if column.dtype.kind in "Mc":
+        if _is_date_or_complex(column):
             raise InputError(
                 f"Column {name!r} has type {column.dtype}, and must hold real numbers. For dates, "
                 "subtract a starting date."
@@ -180,6 +202,10 @@ class Table:
                 f"has labels that differ only by case or spaces, {listed(levels[twins])}, the rarest",
                 "Spell them alike, for example with .str.strip().str.lower().",
             )
+
+
+def _is_date_or_complex(column: pd.Series) -> bool:
+    return column.dtype.kind in "Mc" or types.infer_dtype(column) in ("date", "datetime")
 
 
 def _from_mapping(columns: Mapping[str, Any]) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,8 @@ import nutpie
 import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from bayescop.errors import FitError, InputError
+from bayescop.data.arguments import check_count, check_share
+from bayescop.errors import FitError
 from bayescop.ops import native
 from bayescop.ops.program import CORES, Program
 
@@ -52,12 +52,8 @@ class Settings:
             ("tune", tune, 20),
             ("cores", cores, 1),
         ):
-            if not isinstance(value, Integral) or value < least:
-                raise InputError(
-                    f"{name} must be a whole number of at least {least}, not {value!r}."
-                )
-        if not 0 < target_accept < 1:
-            raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+            check_count(name, value, least)
+        check_share("target_accept", target_accept)
         return cls(
             int(draws),
             int(chains),

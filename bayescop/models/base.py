@@ -12,6 +12,7 @@ import pandas as pd
 import pymc as pm
 
 from bayescop.copulas.base import Copula, Seed
+from bayescop.data.arguments import check_count, check_options
 from bayescop.data.design import Design
 from bayescop.data.formulas import parse
 from bayescop.data.table import Table
@@ -29,6 +30,7 @@ from bayescop.results.estimates import Estimates
 from bayescop.results.fit import Fit
 from bayescop.results.maximum_likelihood import MaximumLikelihood
 from bayescop.results.protocol import Scenario
+from bayescop.tasks import as_rng
 
 
 def _plain(setting: Any) -> Any:
@@ -37,7 +39,7 @@ def _plain(setting: Any) -> Any:
         return setting.name
     if isinstance(setting, Mapping):
         return {str(key): _plain(value) for key, value in setting.items()}
-    if isinstance(setting, list | tuple | set):
+    if isinstance(setting, list | tuple | set | range | np.ndarray | pd.Index):
         return [_plain(value) for value in setting]
     return setting.item() if isinstance(setting, np.generic) else setting
 
@@ -121,6 +123,7 @@ class Model:
 
     def replace(self, data: Any = None, **changes: Any) -> Self:
         """The same model with other data or arguments, such as `model.replace(copula="frank")`."""
+        check_options(changes, "replace", self.settings)
         if data is not None or not set(changes) <= self.cheap_settings & set(self.settings):
             return type(self)(self.data if data is None else data, **self.settings | changes)
         twin = copy(self)
@@ -215,7 +218,8 @@ class Model:
 
     def sample_prior(self, draws: int = 500, random_seed: Seed = None) -> Estimates:
         """Draws from the prior, with a fit's `predict`, `check` and `simulate`."""
-        return Estimates(self, self.space.draw(draws, np.random.default_rng(random_seed))[None])
+        check_count("draws", draws, 1)
+        return Estimates(self, self.space.draw(draws, as_rng(random_seed))[None])
 
     def at_parameters(self, parameters: Mapping[str, Any]) -> Estimates:
         """Given values, named as in a posterior, with a fit's `predict`, `check` and `simulate`."""
@@ -225,7 +229,7 @@ class Model:
         self, parameters: Mapping[str, Any] | None = None, random_seed: Seed = None, **options: Any
     ) -> pd.DataFrame:
         """The data with new outcomes, from these parameters or from a draw of the prior."""
-        rng = np.random.default_rng(random_seed)
+        rng = as_rng(random_seed)
         source = self.sample_prior(1, rng) if parameters is None else self.at_parameters(parameters)
         return source.simulate(rng, **options)
 

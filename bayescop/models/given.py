@@ -25,6 +25,8 @@ def _in_order(value: Any, axes: Sequence[tuple[str, Sequence]]) -> Any:
 
 def given_values(space: Space, copula: Copula, parameters: Mapping[str, Any]) -> np.ndarray:
     """The flat values. `tau` may stand for `theta`."""
+    if not hasattr(parameters, "keys"):
+        raise InputError(f"Give a dict with values for {listed(space.parameters, 12)}.")
     named = dict(parameters)
     tau = named.pop("tau", None)
     if tau is not None and "theta" not in named and "theta" in space.parameters:

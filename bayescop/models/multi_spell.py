@@ -214,7 +214,7 @@ class MultiSpell(Model):
     def _history(self, history: Any) -> _History:
         """From a fitted unit's id, or a frame of one unit's earlier spells."""
         if not hasattr(history, "columns"):
-            if history not in self.units:
+            if np.ndim(history) or isinstance(history, Mapping) or history not in self.units:
                 raise InputError(
                     f"history={history!r} is not one of the units {listed(self.units)}."
                 )

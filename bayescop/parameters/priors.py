@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from inspect import signature
 from math import inf
 from typing import Any, Self
 
@@ -26,9 +27,14 @@ class Prior:
     """A PyMC distribution by name, with numbers for its parameters: `Prior("Normal", sigma=2)`."""
 
     def __init__(self, distribution: str, **parameters: Any) -> None:
-        if distribution not in SUPPORTS:
+        if str(distribution) not in SUPPORTS:
             raise InputError(
                 f"Unknown prior {distribution!r}. Choose from {', '.join(sorted(SUPPORTS))}."
+            )
+        if unknown := set(parameters) - set(known := _parameter_names(distribution)):
+            # PyMC would ignore some of them, and use its defaults.
+            raise InputError(
+                f"A {distribution} prior has no parameter {min(unknown)!r}. It takes {', '.join(known)}."
             )
         self.distribution = distribution
         try:
@@ -94,6 +100,12 @@ class Prior:
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={_brief(value)}" for name, value in self.parameters.items())
         return f"{self.distribution}({listed})"
+
+
+@cache
+def _parameter_names(distribution: str) -> list[str]:
+    parameters = signature(getattr(pm, distribution).dist).parameters.values()
+    return [x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
 
 
 def _brief(values: np.ndarray) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayescop.data.arguments import check_count
 from bayescop.data.limits import check_size
-from bayescop.errors import InputError
 from bayescop.ops.program import CORES
 
 CHUNK_CELLS = 150_000
@@ -30,8 +30,7 @@ class Draws:
         """About `count` draws, evenly spaced within each chain."""
         if count is None or self.array.ndim == 1:
             return self
-        if count < 1:
-            raise InputError(f"draws must be at least 1, not {count}.")
+        check_count("draws", count, 1)
         chains, draws, _ = self.array.shape
         return Draws(
             self.array[:, np.linspace(0, draws - 1, min(-(-count // chains), draws), dtype=int)]

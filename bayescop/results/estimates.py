@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 
 from bayescop import plots
 from bayescop.copulas.base import Seed
+from bayescop.data.arguments import check_options, options_of
 from bayescop.errors import InputError
 from bayescop.results import checks, latent, predictions
 from bayescop.results.draws import Draws
 from bayescop.results.protocol import Fittable
 from bayescop.results.reporting import reported
-from bayescop.tasks import as_seed
+from bayescop.tasks import as_rng, as_seed
 
 TAU_GRID = tuple(tenths / 10 for tenths in range(10))
 
@@ -56,6 +57,12 @@ class Estimates:
         kind = "probability" if kind == "choice" else kind
         if kind not in predictions.KINDS:
             raise InputError(f"Can't predict {kind!r}. Choose from {', '.join(predictions.KINDS)}.")
+        if times is not None and kind in ("quantile", "probability"):
+            raise InputError(
+                f"A {kind} takes no times. Give covariates as at=, and levels as probs=."
+            )
+        source = self.model.chances if kind == "probability" else self.model.scenario
+        check_options(options, "predict", options_of(self.predict, source))
         some = self._draws.thinned(draws)
         if kind != "probability":
             return predictions.predict(
@@ -136,13 +143,14 @@ class Estimates:
         values = self.values[np.linspace(0, len(self.values) - 1, draws).round().astype(int)]
         with np.errstate(over="ignore", invalid="ignore"):
             return getattr(
-                checks.Checker(self.model, values, outcome, np.random.default_rng(random_seed)),
+                checks.Checker(self.model, values, outcome, as_rng(random_seed)),
                 kind,
             )()
 
     def simulate(self, random_seed: Seed = None, **options: Any) -> pd.DataFrame:
         """The data with new outcomes, from one draw. For spells, `tau_d=` adds the latent times."""
-        rng = np.random.default_rng(random_seed)
+        check_options(options, "simulate", options_of(self.simulate, self.model.simulated))
+        rng = as_rng(random_seed)
         return self.model.simulated(self.values[rng.integers(len(self.values))], rng, **options)
 
     def plot_copula(self, ax: Axes | None = None) -> Axes:

@@ -12,12 +12,18 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from bayescop import plots
+from bayescop.data.arguments import check_share
 from bayescop.errors import InputError
+from bayescop.plots.axes import legend_beside
 from bayescop.plots.curves import Band
+from bayescop.results.tables import TextFrame
+
+PANELS_A_ROW = 3
 
 
 def _band(result: xr.DataArray, prob: float) -> xr.DataArray:
     """The median and the two ends, along a first dimension `part`."""
+    check_share("prob", prob)
     samples = [dim for dim in ("chain", "draw") if dim in result.dims]
     levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
     if not samples:
@@ -31,9 +37,12 @@ def _band(result: xr.DataArray, prob: float) -> xr.DataArray:
 
 def bands(result: xr.DataArray, prob: float = 0.9) -> pd.DataFrame:
     """The median and an equal-tailed credible band of a prediction."""
+    if not isinstance(result, xr.DataArray):
+        raise InputError(f"bc.bands takes a prediction, not {type(result).__name__}.")
     band = _band(result, prob).assign_coords(part=["median", "lower", "upper"])
     table = band.to_dataset("part")
-    return (table if table.dims else table.expand_dims(result=[result.name])).to_dataframe()
+    table = table if table.dims else table.expand_dims(result=[result.name])
+    return TextFrame(table.to_dataframe())
 
 
 def plot(result: Any, ax: Any = None, prob: float = 0.9, **selection: Any) -> Any:
@@ -43,7 +52,13 @@ def plot(result: Any, ax: Any = None, prob: float = 0.9, **selection: Any) -> An
     takes and returns an array of axes.
     """
     if isinstance(result, xr.DataArray | xr.Dataset):
-        result = result.sel(selection)
+        try:
+            result = result.sel(selection)
+        except KeyError:
+            labels = {
+                k: x[:8].tolist() for k, x in result.indexes.items() if k not in ("chain", "draw")
+            }
+            raise InputError(f"Can't select {selection}. The result has {labels}.") from None
     kind = (
         "prediction"
         if isinstance(result, xr.DataArray)
@@ -58,7 +73,7 @@ def plot(result: Any, ax: Any = None, prob: float = 0.9, **selection: Any) -> An
 
 def _panels(labels: Sequence, ax: Any) -> np.ndarray:
     if ax is None:
-        rows, columns = -(-len(labels) // 3), min(len(labels), 3)
+        rows, columns = -(-len(labels) // PANELS_A_ROW), min(len(labels), PANELS_A_ROW)
         figure = plt.figure(figsize=(4 * columns, 3.3 * rows), layout="constrained")
         return np.array(
             [figure.add_subplot(rows, columns, 1 + index) for index in range(len(labels))]
@@ -82,11 +97,12 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
     has_time = band.sizes.get("time", 0) > 1
     others = [str(dim) for dim in band.dims[1:] if dim != "time" or not has_time]
     fixed = [name for name, x in band.coords.items() if x.ndim == 0]
-    title = ", ".join(f"{name} {_name(band[name].item())}" for name in fixed)
+    title = ", ".join(f"{name}: {_name(band[name].item())}" for name in fixed)
     if has_time and len(others) > 1:
         axes = _panels(band[others[0]].to_numpy().tolist(), ax)
         for index, panel in enumerate(axes):
-            _curves(band.isel({others[0]: index}), label, panel, legend and index == 0)
+            _curves(band.isel({others[0]: index}), label, panel, legend=False)
+        legend_beside(axes[:PANELS_A_ROW][-1], others[-1])
         return axes
     names = [
         ", ".join(map(_name, cell))
@@ -98,8 +114,9 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
         ax.set_ylabel(", ".join(others))
         return ax
     curves = {name: Band(*values[:, index]) for index, name in enumerate(names)}
+    ordered = [name for name in names if others == ["tau_d"] and not name[0].isalpha()]
     ax = plots.bands(
-        band.time.to_numpy(), curves, ("time", label, title), "".join(others), ax, "tau_d" in others
+        band.time.to_numpy(), curves, ("time", label, title), "".join(others), ax, ordered
     )
     if not legend and ax.get_legend():
         ax.get_legend().remove()
@@ -107,14 +124,16 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
 
 
 def _partial_effect(result: xr.Dataset, ax: Any, prob: float) -> Any:
-    axes = _curves(_band(result.effect, prob), "effect on latent survival", ax)
+    axes = _curves(_band(result.effect, prob), "effect on latent survival", ax, legend=False)
     worst = _band(result.worst_case, prob)[0].transpose(..., "bound", "time").to_numpy()
     for panel, bounds in zip(
         np.ravel(axes), worst.reshape(np.size(axes), -1, worst.shape[-1]), strict=True
     ):
         panel.axhline(0, color="0.6", linewidth=0.8, zorder=0)
+        # The worst case is often ten times the effect, and would flatten it.
+        panel.set_ylim(*1.3 * np.array(panel.get_ylim()))
         panel.plot(result.time, bounds.T, "k:", linewidth=1)[0].set_label("worst case")
-    np.ravel(axes)[0].legend(title="tau_d", frameon=False, fontsize="small", ncols=2)
+    legend_beside(np.ravel(axes)[:PANELS_A_ROW][-1], "tau_d")
     return axes
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bayescop.copulas.base import Seed
+from bayescop.data.arguments import check_count, check_share
 from bayescop.data.table import listed
 from bayescop.errors import FitWarning
 from bayescop.inference import diagnostics
@@ -119,6 +120,7 @@ class Fit(Estimates):
 
     def summary(self, prob: float = 0.95) -> Report:
         """Posterior means, standard deviations, equal-tailed intervals and diagnostics."""
+        check_share("prob", prob)
         labels, values = flattened(self.model, self.idata["posterior"].to_dataset(), BATCH)
         lower, upper = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
         rhat, bulk, tail = diagnostics.measures(values)
@@ -169,6 +171,7 @@ class Fit(Estimates):
         self, k: int = 10, *, fold_seed: int = 0, executor: Executor | None = None
     ) -> elpd.KFold:
         """Refit k times, leaving out whole units. Fits of the same units get the same folds."""
+        check_count("k", k, 2)
         lpd = np.concatenate([elpd.log_mean_exp(terms) for terms in self._unit_terms()])
         return k_fold(self.model, lpd, k, self.settings, fold_seed, self.seed, executor)
 

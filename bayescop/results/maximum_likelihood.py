@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bayescop.data.arguments import check_share
 from bayescop.errors import InputError
 from bayescop.inference.maximum import Maximum, maximise, maximise_in_two_stages
 from bayescop.inference.target import Target
@@ -91,6 +92,7 @@ class MaximumLikelihood(Estimates):
 
     def summary(self, prob: float = 0.95) -> Report:
         """Estimates, standard errors and Wald intervals."""
+        check_share("prob", prob)
         labels, estimate = flattened(self.model, self.estimates)
         error = np.sqrt(np.diag(self.covariance))
         half = stats.norm.ppf((1 + prob) / 2) * error

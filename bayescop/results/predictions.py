@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayescop.data.arguments import check_share
 from bayescop.errors import InputError
 from bayescop.likelihoods.latent import start_of
 from bayescop.likelihoods.lifetimes import Lifetime, Mixture
@@ -46,9 +47,9 @@ def predict(kind: str, draws: Draws, scenario: Scenario, times: Any, probs: Any)
         return members if len(scenario.weights) == 1 else Mixture(members, scenario.weights)
 
     if kind == "quantile":
-        levels = pd.Index(np.atleast_1d(probs), dtype=float)
-        if not ((levels > 0) & (levels < 1)).all():
-            raise InputError(f"probs must lie between 0 and 1, not {probs!r}.")
+        for level in np.ravel(probs).tolist():
+            check_share("probs", level)
+        levels = pd.Index(np.ravel(probs), dtype=float)
         target = np.log1p(-levels.to_numpy())[:, None, None] + np.zeros(
             scenario.rows // len(scenario.weights)
         )

@@ -1,32 +1,22 @@
 """A fit as one netCDF file: ArviZ's groups, JSON settings, and the data as Arrow bytes. No pickle."""
 
-import io
 import json
 import os
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
-from pyarrow import feather
 
 from bayescop.errors import InputError
+from bayescop.results import arrow
 
 FORMAT_VERSION = 1
-
-
-def frame_to_bytes(frame: pd.DataFrame) -> bytes:
-    """The columns with their types. One of mixed Python objects is stored as text."""
-    frame = frame.infer_objects().reset_index(drop=True)
-    for name in frame.columns[frame.dtypes.eq(object)]:
-        if pd.api.types.infer_dtype(frame[name]) in ("mixed", "mixed-integer"):
-            frame[name] = frame[name].map(str, na_action="ignore")
-    buffer = io.BytesIO()
-    feather.write_feather(frame, buffer, compression="zstd")
-    return buffer.getvalue()
 
 
 def write(
@@ -35,9 +25,10 @@ def write(
     """Write beside the target and then rename, so a failed save leaves the old file."""
     tree, path = idata.copy(), Path(path).expanduser().resolve()
     tree["model_data"] = xr.Dataset(
-        {"arrow": ("byte", np.frombuffer(frame_to_bytes(data), np.uint8))}
+        {"arrow": ("byte", np.frombuffer(arrow.to_bytes(data), np.uint8))}
     )
     tree.attrs = tree.attrs | {"bayescop_format": FORMAT_VERSION, "bayescop": json.dumps(record)}
+    tree.attrs["bayescop_checksum"] = _checksum(tree)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {path.parent} does not exist.")
     with TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
@@ -45,6 +36,8 @@ def write(
         tree.to_netcdf(draft, engine="h5netcdf")
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.is_file():
+            shutil.copymode(path, draft)  # a private file stays private
         draft.replace(path)
 
 
@@ -55,18 +48,30 @@ def read(path: str | os.PathLike) -> tuple[xr.DataTree, pd.DataFrame, dict[str, 
             with xr.open_datatree(file, engine="h5netcdf", phony_dims="access") as opened:
                 _check_version(path, opened.attrs.get("bayescop_format"))
                 tree = opened.load()
-            data = feather.read_feather(
-                pa.BufferReader(tree["model_data/arrow"].to_numpy().tobytes())
-            )
+            if _checksum(tree) != tree.attrs["bayescop_checksum"]:
+                raise ValueError("Its checksum is wrong.")
+            data = arrow.from_bytes(tree["model_data/arrow"].to_numpy().tobytes())
             record = json.loads(tree.attrs.pop("bayescop"))
         except InputError:
             raise
-        except (OSError, KeyError, ValueError, RuntimeError, pa.ArrowException) as error:
+        except (OSError, KeyError, TypeError, ValueError, RuntimeError, pa.ArrowException) as error:
             raise InputError(
-                f"{path} is not a whole bayescop fit: it is cut short, damaged, or another kind of file."
+                f"{path} is not a whole bayescop fit: it is cut short, damaged, or another kind "
+                "of file."
             ) from error
-    del tree["model_data"], tree.attrs["bayescop_format"]
+    del tree["model_data"], tree.attrs["bayescop_format"], tree.attrs["bayescop_checksum"]
     return tree, data, record
+
+
+def _checksum(tree: xr.DataTree) -> int:
+    """HDF5 does not notice damage to an array's values."""
+    checksum = crc32(tree.attrs["bayescop"].encode())
+    for group in sorted({"posterior", "log_likelihood", "model_data"} & set(tree.children)):
+        for name in sorted(tree[group].data_vars, key=str):
+            checksum = crc32(
+                np.ascontiguousarray(tree[group].variables[name]).ravel().data, checksum
+            )
+    return checksum
 
 
 def _check_version(path: Path, version: int | None) -> None:

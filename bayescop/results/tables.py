@@ -1,5 +1,6 @@
 """Result tables that print their notes beneath them."""
 
+import re
 from collections.abc import Sequence
 from html import escape
 from textwrap import fill
@@ -7,7 +8,18 @@ from textwrap import fill
 import pandas as pd
 
 
-class Report(pd.DataFrame):
+class TextFrame(pd.DataFrame):
+    """A data frame whose labels a notebook shows as they are, as it does those of any derived from it."""
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return TextFrame
+
+    def _repr_html_(self) -> str | None:
+        return (html := super()._repr_html_()) and _never_typeset(html)
+
+
+class Report(TextFrame):
     """A data frame, with `notes` that a reader should see."""
 
     _metadata = ["notes"]  # noqa: RUF012 (pandas' own convention)
@@ -19,15 +31,18 @@ class Report(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         table = self.to_html(max_rows=200, float_format=_number, notebook=True)
-        html = table + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        # Notebooks typeset anything between two dollar signs, unless they are in separate elements.
-        return html.replace("$", "<span>$</span>")
+        return _never_typeset(table + "".join(f"<p>{escape(note)}</p>" for note in self.notes))
 
 
 def report(frame: pd.DataFrame, notes: Sequence[str], plot: str = "intervals") -> Report:
     table = Report(frame)
     table.notes, table.attrs["plot"] = notes, plot
     return table
+
+
+def _never_typeset(html: str) -> str:
+    """Notebooks typeset what follows a dollar or a backslash, unless that is an element of its own."""
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", html)
 
 
 def _number(value: float) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from bayescop.data.arguments import check_options, options_of
 from bayescop.data.table import listed
 from bayescop.errors import InputError
 from bayescop.results.fit import Fit
@@ -34,6 +35,7 @@ def compare(
     """
     missing = getattr(fits, "missing", {})
     ic = _checked_criterion(fits, ic, missing)
+    check_options(options, "compare", options_of(compare, *[Fit.kfold] * (ic == "kfold")))
     _check_comparable(fits)
     if ic == "aic":
         table = _by_aic(fits)
@@ -57,7 +59,7 @@ def _checked_criterion(fits: Any, ic: str | None, missing: Mapping[str, str]) ->
         raise InputError(f"compare takes a dict of fits by name, with at least one.{reasons}")
     for kind, allowed in ((Fit, ("loo", "waic", "kfold")), (MaximumLikelihood, ("aic",))):
         if all(isinstance(fit, kind) for fit in fits.values()):
-            if ic is not None and ic.lower() not in allowed:
+            if ic is not None and str(ic).lower() not in allowed:
                 raise InputError(f"These fits compare by {' or '.join(allowed)}, not by {ic!r}.")
             return (ic or allowed[0]).lower()
     raise InputError(

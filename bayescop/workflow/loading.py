@@ -37,7 +37,9 @@ def load(path: str | os.PathLike) -> Fit:
             if idata["posterior"][parameter.name].shape[2:] != parameter.shape:
                 raise KeyError(parameter.name)
         return Fit(model, idata, modes, settings, record["seed"])
-    except (KeyError, TypeError) as error:
+    except InputError as error:
+        raise InputError(f"{path} holds a model that can't be rebuilt. {error}") from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged: its settings and its draws do not agree ({error})."
         ) from error

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from hashlib import sha256
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 import pandas as pd
 
 from bayescop.copulas.base import Copula, Seed
+from bayescop.data.arguments import check_options, options_of
 from bayescop.errors import FitWarning, InputError
 from bayescop.inference.nuts import Settings
 from bayescop.models.base import Model
@@ -62,8 +64,15 @@ def sweep(
         raise InputError(
             "method is 'fit' or 'mle', and only 'fit' can keep its results in a folder."
         )
+    if not isinstance(model, Model):
+        raise InputError(f"sweep takes a model, such as fit.model, not {type(model).__name__}.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            "executor= takes a concurrent.futures executor; for Dask, client.get_executor()."
+        )
+    check_options(options, "sweep", options_of(sweep, getattr(model, method)))
     candidates = _candidates(
-        model, [*_as_list(copulas), *_normal_modes(list(kappas))], _as_list(margins)
+        model, [*_as_list(copulas), *_normal_modes(_as_list(kappas))], _as_list(margins)
     )
     tasks: dict[str, Any]
     if method == "mle":
@@ -71,6 +80,7 @@ def sweep(
     else:
         settings, seed = Settings.of(**options), as_seed(random_seed)
         shared = [
+            version("bayescop"),
             _data_hash(model.data),
             asdict(replace(settings, cores=0)),
             random_seed is not None and seed,
@@ -81,16 +91,20 @@ def sweep(
             )
             for name, variant in candidates.items()
         }
-    results = {}
-    with suppress(KeyboardInterrupt):
-        attempts = {name: partial(_attempt, task) for name, task in tasks.items()}
+    attempts = {name: partial(_attempt, task) for name, task in tasks.items()}
+    results, why = {}, "the sweep was interrupted"
+    try:
         for name, result in run_tasks(attempts, executor, "Fitting", progressbar):
             results[name] = result
-    return _collected({name: results.get(name, "the sweep was interrupted") for name in candidates})
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:  # a fit's own errors are results, so a worker has died
+        why = f"the executor failed with {type(error).__name__}: {error}"
+    return _collected({name: results.get(name, why) for name in candidates})
 
 
 def _as_list(items: Any) -> list:
-    return [items] if isinstance(items, str | Copula | dict) else list(items)
+    return [items] if isinstance(items, str | int | Copula | dict) else list(items)
 
 
 def _normal_modes(kappas: Sequence[Any]) -> list[str]:
@@ -106,7 +120,9 @@ def _candidates(model: Model, copulas: list, margins: list) -> dict[str, Model]:
     for copula, margin in product(copulas or [None], margins or [None]):
         variant = model if copula is None else model.with_copula(copula)
         variant = variant if margin is None else variant.with_margin(margin)
-        label = "+".join(margin.values() if isinstance(margin, dict) else _as_list(margin or ()))
+        if isinstance(margin, dict):  # in the risks' order, so that unlike margins get unlike names
+            margin = [margin[risk] for risk in sorted(margin, key=str)]
+        label = "+".join(_as_list(margin or ()))
         candidates[f"{variant.name}/{label}" if len(margins) > 1 else variant.name] = variant
     return candidates
 
@@ -141,7 +157,7 @@ def _fit(model: Model, settings: Settings, seed: int, file: Path | None) -> Fit:
     if file is not None:
         try:
             fit.save(file)
-        except OSError as error:
+        except Exception as error:  # the fit itself is still good
             warnings.warn(f"{file} could not be saved: {error}", FitWarning, stacklevel=2)
     return fit
 

@@ -1,0 +1,153 @@
+"""Rewrite a formula's Python expressions so that they can only compute columns.
+
+formulaic evaluates them, and a saved fit holds formulas that someone else wrote. So what it gets
+has none of the user's names or strings: only stand-ins, numbers, operators and listed functions.
+"""
+
+import ast
+import re
+from dataclasses import dataclass
+from math import prod
+from unicodedata import normalize
+
+from formulaic.parser.types import Factor
+from formulaic.utils.code import sanitize_variable_names
+
+from bayescop.data.limits import check_size
+from bayescop.errors import InputError
+
+MATHEMATICS = ["abs", "exp", "log", "log10", "log1p", "log2", "sqrt"]
+ARITIES = dict.fromkeys(["I", "exp", "log", "log10", "log2", *(f"np.{x}" for x in MATHEMATICS)], 1)
+ARITIES |= {"np.maximum": 2, "np.minimum": 2, "np.where": 3}
+BASES = ("bs", "cr", "cs", "poly")
+TRANSFORMS = (*BASES, "center", "scale", "standardize")
+CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert", "Treatment", "Sum")
+FUNCTIONS = sorted(["C", *ARITIES, *TRANSFORMS, *CONTRASTS])
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """A factor of a term, as formulaic gets it, and how it reads which columns."""
+
+    factor: Factor
+    columns: tuple[str, ...] = ()
+    width: int = 1  # at most, for a spline or a polynomial
+    category: str = ""  # the code inside C()
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.factor.eval_method is Factor.EvalMethod.LOOKUP
+
+
+class Rewriter:
+    """Keeps one formula's stand-ins, and what the user wrote for each factor."""
+
+    def __init__(self, text: str) -> None:
+        self.columns: dict[str, str] = {}  # name -> stand-in
+        self.constants: dict[str, object] = {}  # stand-in -> value
+        self._text, self._written = text, dict[str, str]()
+        self._constant_names: dict[str, str] = {}
+
+    def ingredient(self, factor: Factor) -> Ingredient:
+        if factor.eval_method is Factor.EvalMethod.LITERAL:
+            return Ingredient(factor)
+        if factor.eval_method is Factor.EvalMethod.LOOKUP:
+            code = self._stand_in(factor.expr)
+            self._written[code] = "`Intercept`" if factor.expr == "Intercept" else factor.expr
+            return Ingredient(Factor(code, eval_method="lookup"), (factor.expr,))
+        # Python normalises identifiers, as in µ to μ.
+        self._spelled = {
+            normalize("NFKC", word): word for word in re.findall(r"[\w.]+", self._text)
+        }
+        self._read, self._widths, quoted = list[str](), list[int](), dict[str, str]()
+        try:
+            source = sanitize_variable_names(factor.expr, {}, quoted, template="_quoted_{}")
+            self._spelled |= {normalize("NFKC", key): name for key, name in quoted.items()}
+            code, category = self._factor(ast.parse(source, mode="eval").body)
+        except InputError:
+            raise
+        except (SyntaxError, ValueError, TypeError, IndexError, OverflowError, RecursionError):
+            raise InputError(
+                f"The formula {self._text!r} may not use {factor.expr!r}. It may use arithmetic and "
+                f"comparisons of columns, and {', '.join(FUNCTIONS)}, with plain numbers or text for "
+                "their options. Compute anything else as a column first."
+            ) from None
+        self._written[code] = factor.expr
+        columns = tuple(dict.fromkeys(self._read))
+        return Ingredient(Factor(code, eval_method="python"), columns, prod(self._widths), category)
+
+    def restored(self, text: str) -> str:
+        """A term's name, or a message, in the user's words."""
+        codes = "|".join(map(re.escape, sorted(self._written, key=len, reverse=True)))
+        return re.sub(codes, lambda found: self._written[found[0]], text) if codes else text
+
+    def _stand_in(self, name: str) -> str:
+        return self.columns.setdefault(name, f"_column{len(self.columns)}_")
+
+    def _factor(self, node: ast.expr) -> tuple[str, str]:
+        match node:
+            case ast.Call(ast.Name("C"), [first, *options], keywords):
+                category = self._values(first)
+                code = f"C({', '.join([category, *self._options(options, keywords)])})"
+            case _:
+                code, category = self._values(node), ""
+        if not self._read:
+            raise SyntaxError
+        return code, category
+
+    def _values(self, node: ast.expr) -> str:
+        """Code for a column's worth of values. Floats overflow at once where integers would not."""
+        match node:
+            case ast.Constant(int() | float() as number):
+                return self._constant(float(number))
+            case ast.Name() | ast.Attribute() if re.fullmatch(r"[\w.]+", name := ast.unparse(node)):
+                self._read.append(self._spelled.get(name, name))
+                return self._stand_in(self._read[-1])
+            case ast.UnaryOp(operator, operand):
+                return f"({ast.unparse(ast.UnaryOp(operator, ast.Name(self._values(operand))))})"
+            case ast.BinOp(left, operator, right):
+                first, second = (ast.Name(self._values(side)) for side in (left, right))
+                return f"({ast.unparse(ast.BinOp(first, operator, second))})"
+            case ast.Compare(left, [comparison], [right]):
+                first, second = (ast.Name(self._comparand(side)) for side in (left, right))
+                return f"({ast.unparse(ast.Compare(first, [comparison], [second]))})"
+            case ast.Call(function, arguments, []) if ARITIES.get(
+                name := ast.unparse(function)
+            ) == len(arguments):
+                return f"{name}({', '.join(map(self._values, arguments))})"
+            case ast.Call(ast.Name(name), [first, *options], keywords) if name in TRANSFORMS:
+                if name in BASES:
+                    self._widths.append(self._basis_width(name, options, keywords))
+                rest = self._options(options, keywords)
+                return f"{name}({', '.join([self._values(first), *rest])})"
+        raise SyntaxError
+
+    def _comparand(self, node: ast.expr) -> str:
+        return self._constant(node.value) if isinstance(node, ast.Constant) else self._values(node)
+
+    def _options(self, options: list[ast.expr], keywords: list[ast.keyword]) -> list[str]:
+        if any(x.arg is None or x.arg.startswith("_") for x in keywords):
+            raise SyntaxError
+        return [
+            *map(self._option, options),
+            *(f"{x.arg}={self._option(x.value)}" for x in keywords),
+        ]
+
+    def _option(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in CONTRASTS:
+            return f"{name}({', '.join(self._options(node.args, node.keywords))})"
+        name = ast.unparse(node)
+        return name if name in CONTRASTS else self._constant(ast.literal_eval(node))
+
+    def _constant(self, value: object) -> str:
+        """Equal values share a stand-in, so that a factor has the same code in every term."""
+        name = self._constant_names.setdefault(repr(value), f"_constant{len(self.constants)}_")
+        self.constants[name] = value
+        return name
+
+    def _basis_width(self, name: str, options: list[ast.expr], keywords: list[ast.keyword]) -> int:
+        sizes = [x.value for x in keywords if x.arg in ("df", "degree", "knots")]
+        values = map(ast.literal_eval, [*options[: 3 if name == "bs" else 2], *sizes])
+        width = sum(len(x) + 3 if hasattr(x, "__len__") else abs(int(x or 0)) for x in values) or 3
+        check_size(width, "basis functions", f"{name}() in {self._text!r}", "Use fewer.")
+        return width
