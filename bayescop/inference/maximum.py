@@ -105,7 +105,8 @@ def _inspect(
         raise FitError(
             f"No finite maximum-likelihood estimate exists: the likelihood never falls along {names}. "
             "This is what separation does, as when a category is never chosen or has no events. "
-            "Drop or merge such terms, or use fit(), whose priors keep them finite."
+            "Drop or merge such terms, or use fit(), whose priors keep them finite. If a margin's "
+            "own parameter is named, the data ask for a limit of that family: try another margin."
         )
     return on_bound, precision
 
