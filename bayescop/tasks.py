@@ -45,13 +45,26 @@ def run_tasks[K, R](
     executor: Executor | None = None,
     description: str = "Fitting",
     progressbar: bool = True,
+    on_error: Callable[[Exception], R] | None = None,
 ) -> Iterator[tuple[K, R]]:
-    """Each task's key and result, as it finishes. Leaving early cancels the rest."""
+    """Each task's key and result, as it finishes. Leaving early cancels the rest.
+
+    `on_error` makes a result of a task's error, or of its worker's death; otherwise they are raised.
+    """
+
+    def result_of(call: Callable[[], R]) -> R:
+        try:
+            return call()
+        except Exception as error:
+            if on_error is None:
+                raise
+            return on_error(error)
+
     futures = {executor.submit(task): key for key, task in tasks.items()} if executor else {}
     finished = (
-        ((futures[future], future.result()) for future in as_completed(futures))
+        ((futures[future], result_of(future.result)) for future in as_completed(futures))
         if executor
-        else ((key, task()) for key, task in tasks.items())
+        else ((key, result_of(task)) for key, task in tasks.items())
     )
     try:
         with progress_bar(description, len(tasks), progressbar) as advance:

@@ -87,8 +87,7 @@ class Copula:
 
     def tau(self, theta: Values = None) -> Values:
         """Kendall's τ."""
-        formula = self._formulas()["tau"]
-        return formula(*self.parameters_of(theta), *self.constants, self.direction)
+        return self._tau_formula()(*self.parameters_of(theta), *self.constants, self.direction)
 
     def rho(self, theta: Values = None) -> Values:
         """Spearman's ρ."""
@@ -193,9 +192,7 @@ class Copula:
             lower, upper = (0.0, self.tau_bounds[1]) if positive else self.tau_bounds
             padding = (1.0,) * len(self.extras)  # τ identifies θ only if it ignores them
             constants = (*padding, *self.constants, self.direction)
-            measure = Measure(
-                self._formulas()["tau"], constants, self.theta_from_tau, (lower, upper)
-            )
+            measure = Measure(self._tau_formula, constants, self.theta_from_tau, (lower, upper))
             first = Piece("tau", Prior("Uniform", lower=lower, upper=upper), measure=measure)
         elif bounds[1] < inf:
             first = Piece("theta", Prior("Uniform", lower=bounds[0], upper=bounds[1]))
@@ -271,6 +268,9 @@ class Copula:
 
     def _formulas(self) -> dict[str, Formula]:
         return rotated_formulas(self._definition, self._parameter_count + len(self.constants))
+
+    def _tau_formula(self) -> Formula:
+        return self._formulas()["tau"]
 
     def __repr__(self) -> str:
         return f"copula({self.name!r})"

@@ -15,11 +15,10 @@ from scipy import sparse
 
 from bayescop.data.expressions import Ingredient
 from bayescop.data.formulas import ParsedFormula
-from bayescop.data.limits import check_size
+from bayescop.data.limits import LARGEST_NUMBER, check_size
 from bayescop.data.table import Table, listed
 from bayescop.errors import InputError
 
-LARGEST = 1e100  # so that sums of squares stay finite
 type Columns = Mapping[str, np.ndarray | pd.Categorical]
 
 
@@ -81,7 +80,7 @@ class FixedTerms:
             for x in factors
         }
         cells = sum(min(nonzero[x] for x in term) * prod(x.width for x in term) for term in terms)
-        check_size(cells, "nonzero design cells", where, "Use fewer terms or rows.")
+        check_size(int(cells), "nonzero design cells", where, "Use fewer terms or rows.")
 
     def _count_levels(self, factor: Ingredient, columns: Columns, rows: int) -> int:
         if not factor.category or factor.category in self._rewriter.columns.values():
@@ -96,13 +95,13 @@ class FixedTerms:
             matrix = formulaic.model_matrix(
                 spec, frame, context=context, output="sparse", na_action="ignore"
             )
-        if not (abs(matrix.data) < LARGEST).all():
+        if not (abs(matrix.data) < LARGEST_NUMBER).all():
             cells = matrix.tocoo()
-            column = cells.col[~(abs(cells.data) < LARGEST)][0]
+            column = cells.col[~(abs(cells.data) < LARGEST_NUMBER)][0]
             table.refuse(
                 self._names(matrix)[column],
-                ~(abs(matrix[:, [column]].toarray()[:, 0]) < LARGEST),
-                f"is not finite, or beyond {LARGEST:g},",
+                ~(abs(matrix[:, [column]].toarray()[:, 0]) < LARGEST_NUMBER),
+                f"is not finite, or beyond {LARGEST_NUMBER:g},",
                 "Change the transformation or those rows.",
             )
         return matrix

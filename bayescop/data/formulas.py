@@ -6,7 +6,6 @@ from functools import lru_cache
 from math import prod
 
 import formulaic
-from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Term, Token
 
@@ -60,9 +59,9 @@ def _parse(text: str) -> ParsedFormula:
         fixed = formulaic.Formula(right)
     except InputError:
         raise
-    except (FormulaicError, SyntaxError, ValueError, IndexError, RecursionError) as error:
+    except Exception as error:  # formulaic's parser fails in many ways on malformed text
         raise InputError(
-            f"Can't read the formula {_brief(text)}: {str(error).splitlines()[0]} Put a name with "
+            f"Can't read the formula {_brief(text)}: {str(error).partition('\n')[0]} Put a name with "
             "spaces in backticks, and add a group effect as a term of its own, like + (1|country)."
         ) from None
     if not isinstance(fixed, formulaic.SimpleFormula):

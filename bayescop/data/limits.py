@@ -12,9 +12,11 @@ LIMITS = {
     "distinct rows": 20_000,
     "values in its result": 250_000_000,
     "levels of a group effect": 20_000,
+    "draws with warm-up": 10_000_000,
     "risks": 50,
     "ordinal levels": 50,
 }
+LARGEST_NUMBER = 1e100  # so that sums of squares stay finite
 
 
 def check_size(count: int, what: str, where: str, remedy: str) -> None:

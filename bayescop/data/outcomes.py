@@ -127,7 +127,7 @@ def read_durations(
 
 
 def read_censor_times(table: Table, name: str | None, outcomes: Outcomes) -> np.ndarray | None:
-    """When each row would have been censored. One that outlasted its limit has a limit of its own time."""
+    """When each row would have been censored: never before its own time, whatever its limit."""
     if name is None:
         return None
     limits = table.numbers(name, missing=np.nan)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayescop.data.limits import check_size
+from bayescop.data.limits import LARGEST_NUMBER, check_size
 from bayescop.errors import InputError
 
 NUMBER_AS_TEXT = r"\s*[-+−(]?[$€£]?\s*[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
@@ -111,9 +111,10 @@ class Table:
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         if missing is not None:
             return np.where(np.isnan(values), missing, values)
-        if not np.isfinite(values).all():
+        if not (abs(values) < LARGEST_NUMBER).all():
             self._refuse_missing(name, np.isnan(values))
-            self._fail(name, np.isinf(values), "is infinite", "Correct or drop those rows.")
+            problem = f"is infinite, or beyond {LARGEST_NUMBER:g},"
+            self._fail(name, abs(values) >= LARGEST_NUMBER, problem, "Correct or drop those rows.")
         return values
 
     def flags(self, name: str, meaning: str) -> np.ndarray:

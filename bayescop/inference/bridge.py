@@ -34,7 +34,7 @@ def log_ratio(from_posterior: np.ndarray, from_proposal: np.ndarray) -> tuple[fl
     for _ in range(100):
         top = special.log_expit(from_proposal - estimate)
         bottom = special.log_expit(estimate - from_posterior)
-        step = special.logsumexp(top) - special.logsumexp(bottom)
+        step = np.logaddexp.reduce(top) - np.logaddexp.reduce(bottom)
         estimate += step / 2  # a full step oscillates when the two samples barely overlap
         if abs(step) < 1e-8:
             break

@@ -10,6 +10,7 @@ import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from bayescop.data.arguments import check_count, check_share
+from bayescop.data.limits import check_size
 from bayescop.errors import FitError
 from bayescop.ops import native
 from bayescop.ops.program import CORES, Program
@@ -54,6 +55,8 @@ class Settings:
         ):
             check_count(name, value, least)
         check_share("target_accept", target_accept)
+        # nutpie ends the whole process when it can't reserve room for its trace.
+        check_size(chains * (draws + tune), "draws with warm-up", "The run", "Take fewer.")
         return cls(
             int(draws),
             int(chains),

@@ -24,7 +24,7 @@ def element_labels(name: str, axes: Iterable[Iterable]) -> list[str]:
 class Measure(NamedTuple):
     """A monotone function of a parameter that can carry its prior, as Kendall's τ does for θ."""
 
-    formula: Formula
+    formula: Callable[[], Formula]  # a way to get it, since a formula can't go to another process
     constants: tuple[float, ...]
     inverse: Callable[[Values], Values]
     bounds: tuple[float, float]
@@ -82,7 +82,7 @@ class Piece:
     def log_prior(self, value: Values) -> Values:
         if self.measure is None:
             return self.prior.log_density(value)
-        return self.prior.log_density(value, self.measure.formula, *self.measure.constants)
+        return self.prior.log_density(value, self.measure.formula(), *self.measure.constants)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws from the prior, cut to the range by rejection."""

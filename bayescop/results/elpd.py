@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
-from scipy import special
 
 from bayescop.data.table import listed
 from bayescop.ops.program import Program
@@ -68,7 +67,10 @@ def good_k(draws: int) -> float:
 
 
 def log_mean_exp(terms: np.ndarray) -> np.ndarray:
-    return special.logsumexp(terms, axis=0) - np.log(len(terms))
+    # SciPy's logsumexp would import JAX where it is installed, which fails when threads race.
+    largest = np.nan_to_num(terms.max(axis=0), neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return largest + np.log(np.exp(terms - largest).mean(axis=0))
 
 
 def unit_terms(

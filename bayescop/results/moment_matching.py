@@ -88,4 +88,4 @@ def match_moments(
     log_likelihood = np.nan_to_num(unit(mixed), nan=-1e300, neginf=-1e300)
     log_proposal = np.logaddexp(*np.nan_to_num([as_drawn, as_moved], nan=-np.inf, neginf=-np.inf))
     log_weights, _ = smoothed_weights(as_drawn - log_likelihood - log_proposal)
-    return float(special.logsumexp(log_weights + log_likelihood)), k
+    return float(np.logaddexp.reduce(log_weights + log_likelihood)), k

@@ -21,7 +21,7 @@ def _log_prior(space: Space, values: np.ndarray) -> np.ndarray:
         for piece in parameter.pieces:
             value = piece.link.value(points[:, space.point_slices[parameter.name]][:, piece.index])
             stated = (
-                piece.measure.formula(value, *piece.measure.constants) if piece.measure else value
+                piece.measure.formula()(value, *piece.measure.constants) if piece.measure else value
             )
             total += piece.prior.log_density(stated).sum(axis=1)
     return total

@@ -9,7 +9,7 @@ import pandas as pd
 
 
 class TextFrame(pd.DataFrame):
-    """A data frame whose labels a notebook shows as they are, as it does those of any derived from it."""
+    """A data frame whose labels stay text in a notebook, as do those of frames derived from it."""
 
     @property
     def _constructor(self) -> type[pd.DataFrame]:

@@ -91,16 +91,11 @@ def sweep(
             )
             for name, variant in candidates.items()
         }
-    attempts = {name: partial(_attempt, task) for name, task in tasks.items()}
-    results, why = {}, "the sweep was interrupted"
-    try:
-        for name, result in run_tasks(attempts, executor, "Fitting", progressbar):
+    results = {}
+    with suppress(KeyboardInterrupt):
+        for name, result in run_tasks(tasks, executor, "Fitting", progressbar, on_error=_reason):
             results[name] = result
-    except KeyboardInterrupt:
-        pass
-    except Exception as error:  # a fit's own errors are results, so a worker has died
-        why = f"the executor failed with {type(error).__name__}: {error}"
-    return _collected({name: results.get(name, why) for name in candidates})
+    return _collected({name: results.get(name, "the sweep was interrupted") for name in candidates})
 
 
 def _as_list(items: Any) -> list:
@@ -162,11 +157,8 @@ def _fit(model: Model, settings: Settings, seed: int, file: Path | None) -> Fit:
     return fit
 
 
-def _attempt(task: Any) -> Any:
-    try:
-        return task()
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def _collected(results: dict[str, Any]) -> Sweep:
