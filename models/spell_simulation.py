@@ -99,6 +99,7 @@ def errors(name: str, model: bc.MultiSpell, labels: Sequence[str]) -> list[dict]
     try:
         fit = model.replace(copula=cases[0].mother, margin=cases[0].margin).mle()
     except bc.FitError as error:
+        # A Gompertz margin can tend to a shifted exponential, as its odds and slope grow without end.
         return [{"model": label, "failure": str(error)} for label in labels]
     curves = latent_curves(fit, [case.tau_d for case in cases], cases[0].daughter)
     rows = []
