@@ -14,6 +14,18 @@ def text(label: object) -> str:
     return f" {shown}" if shown.startswith("_") else shown
 
 
+def legend_beside(ax: Axes, title: str = "") -> None:
+    """For axes that have no empty corner."""
+    ax.legend(
+        title=text(title),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize="small",
+        title_fontsize="small",
+    )
+
+
 def finish(ax: Axes, x: str = "", y: str = "", title: str = "", legend: str | None = None) -> Axes:
     ax.set(xlabel=text(x), ylabel=text(y), title=text(title))
     ax.spines[["top", "right"]].set_visible(False)

@@ -1,7 +1,8 @@
 """Curves with bands, and the figures of predictive checks."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -22,17 +23,22 @@ def bands(
     labels: tuple[str, str, str] = ("", "", ""),
     legend: str = "",
     ax: Axes | None = None,
-    ordered: bool = False,
+    ordered: Sequence[str] = (),
     observed: Mapping[str, np.ndarray] | None = None,
 ) -> Axes:
-    """`labels` are for x, y and the title. `ordered` curves get shades of one scale."""
+    """`labels` are for x, y and the title. The curves named in `ordered` get shades of one scale,
+    and any others are then dashed."""
     ax = axes_or_new(ax)
-    shades = colormaps["viridis"](np.linspace(0, 0.85, len(curves)))
-    for shade, (name, band) in zip(shades, curves.items(), strict=True):
-        (line,) = ax.plot(
-            x, band.centre, color=shade if ordered else None, label=text(name) or None
-        )
-        ax.fill_between(x, band.lower, band.upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    shades = colormaps["viridis"](np.linspace(0, 0.85, len(ordered)))
+    styles: dict[str, Any] = {
+        name: {"color": shade} for name, shade in zip(ordered, shades, strict=True)
+    }
+    warm = cycle(["C3", "C1", "C6", "C5"])
+    alpha = min(0.2, 0.6 / max(len(curves), 1))  # many bands overlap
+    for name, band in curves.items():
+        style = styles.get(name) or ({"color": next(warm), "linestyle": "--"} if ordered else {})
+        (line,) = ax.plot(x, band.centre, label=text(name) or None, **style)
+        ax.fill_between(x, band.lower, band.upper, color=line.get_color(), alpha=alpha, linewidth=0)
     for index, values in enumerate((observed or {}).values()):
         ax.step(x, values, "k", where="post", linewidth=1, label=None if index else "observed")
     return finish(ax, *labels, legend)

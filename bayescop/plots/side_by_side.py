@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayescop.plots.axes import axes_or_new, finish, text
+from bayescop.plots.axes import axes_or_new, finish, legend_beside, text
 from bayescop.plots.curves import Band
 
 
@@ -27,7 +27,9 @@ def intervals(
         ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(rows)), [text(row) for row in rows])
     ax.set_ylim(len(rows) - 0.5, -0.5)
-    return finish(ax, label, legend=legend)
+    if any(series):
+        legend_beside(ax, legend)
+    return finish(ax, label)
 
 
 def comparison(

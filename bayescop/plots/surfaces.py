@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import TwoSlopeNorm
+from matplotlib.colors import ListedColormap, TwoSlopeNorm
 from matplotlib.ticker import MaxNLocator
 
 from bayescop.plots.axes import axes_or_new, text
+
+# Without the darkest shades, on which labels and data would not show.
+PALE = ListedColormap(colormaps["RdBu_r"](np.linspace(0.18, 0.82, 255)))
 
 
 def density(grid: np.ndarray, values: np.ndarray, title: str = "", ax: Axes | None = None) -> Axes:
@@ -17,7 +21,7 @@ def density(grid: np.ndarray, values: np.ndarray, title: str = "", ax: Axes | No
     if high - low > 1e-9:
         shades = TwoSlopeNorm(1, min(low, 1 - 1e-6) * 1.3 - 0.3, max(high, 1 + 1e-6) * 1.3 - 0.3)
         levels = MaxNLocator(9).tick_values(low, high)
-        ax.contourf(grid, grid, values, levels, cmap="RdBu_r", norm=shades, extend="both")
+        ax.contourf(grid, grid, values, levels, cmap=PALE, norm=shades, extend="both")
         contours(grid, values, ax, levels)
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="u", ylabel="v", title=text(title), aspect="equal")
     return ax
@@ -27,7 +31,7 @@ def contours(
     grid: np.ndarray, values: np.ndarray, ax: Axes | None = None, levels: Sequence[float] | int = 7
 ) -> Axes:
     ax = axes_or_new(ax, (4, 4))
-    ax.clabel(ax.contour(grid, grid, values, levels, colors="0.35", linewidths=0.5), fontsize=7)
+    ax.clabel(ax.contour(grid, grid, values, levels, colors="0.2", linewidths=0.5), fontsize=7)
     return ax
 
 
