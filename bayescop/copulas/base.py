@@ -25,6 +25,7 @@ from bayescop.parameters.priors import Prior
 
 BELOW, ABOVE = 1.0, -1.0
 FLIPS = {0: (1.0, 1.0), 90: (-1.0, 1.0), 180: (-1.0, -1.0), 270: (1.0, -1.0)}
+FAMILIES: dict[str, type[Copula]] = {}
 type Seed = int | np.random.Generator | None
 
 
@@ -42,6 +43,10 @@ class Copula:
     constants: tuple[float, ...] = ()  # passed to the formulas after the parameters
     tau_identifies = True
     has_parameters: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            FAMILIES[cls.family] = cls
 
     def __init__(self, rotation: int = 0) -> None:
         if rotation not in FLIPS:

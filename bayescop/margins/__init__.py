@@ -3,33 +3,20 @@
 from typing import Any
 
 from bayescop.errors import InputError
-from bayescop.margins.base import Duration, Margin
-from bayescop.margins.gompertz import Gompertz
-from bayescop.margins.loglogistic import LogLogistic
-from bayescop.margins.lognormal import LogNormal
-from bayescop.margins.normal import Normal
-from bayescop.margins.ordinal import Binary, Ordinal
-from bayescop.margins.ranks import Ranks
-from bayescop.margins.spline import Spline
-from bayescop.margins.student import StudentT
-from bayescop.margins.weibull import Exponential, Weibull
 
-MARGINS: dict[str, type[Margin]] = {
-    margin.name: margin
-    for margin in (
-        Binary,
-        Exponential,
-        Gompertz,
-        LogLogistic,
-        LogNormal,
-        Normal,
-        Ordinal,
-        Ranks,
-        Spline,
-        StudentT,
-        Weibull,
-    )
-}
+# Importing a margin's file registers it.
+from bayescop.margins import (  # noqa: F401
+    gompertz,
+    loglogistic,
+    lognormal,
+    normal,
+    ordinal,
+    ranks,
+    spline,
+    student,
+    weibull,
+)
+from bayescop.margins.base import MARGINS, Duration, Margin
 
 
 def margin(name: str, kind: type[Margin] = Duration) -> Any:

@@ -21,6 +21,9 @@ SEARCH_RADIUS = (
 )
 
 
+MARGINS: dict[str, type[Margin]] = {}
+
+
 def positive(name: str, prior: Prior | None = None, start: float = 1.0) -> Parameter:
     prior = prior or Prior("LogNormal", mu=np.log(start), sigma=1)
     return Parameter(name, [Piece(name, prior, domain=(0.0, inf), start=start)])
@@ -37,6 +40,10 @@ class Margin:
     centre, scale = 0.0, 1.0  # of η, for its priors
     is_continuous: ClassVar[bool] = True
     has_predictor: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            MARGINS[cls.name] = cls
 
     def fitted_to(self, outcomes: np.ndarray) -> Self:
         """This margin with its priors, knots or levels set for these outcomes."""
