@@ -88,6 +88,13 @@ def test_the_layout_of_a_frame_does_not_matter(kind, subtests):
             assert_same(model(kind, layout(data), "x + party"), plain)
 
 
+def test_only_a_polars_enum_sets_the_baseline():
+    data = pl.from_pandas(frame("spells")).sort("party", descending=True)
+    for dtype, terms in ((pl.Categorical, "BC"), (pl.Enum(["B", "C", "A"]), "CA")):
+        built = model("spells", data.cast({"party": dtype}), "party")
+        assert built.durations.terms[1:] == [f"party[T.{level}]" for level in terms]
+
+
 @each_kind
 @pytest.mark.parametrize("dtype", ["timedelta64[s]", "timedelta64[ns]", "duration[s][pyarrow]"])
 def test_a_timedelta_is_read_in_days(kind, dtype):
@@ -464,6 +471,11 @@ def test_bad_settings(kind, settings, words):
 def test_bad_arguments(fit, call, words):
     with refused(words):
         call(fit)
+
+
+def test_a_misspelt_keyword_of_a_plain_signature_is_pythons_own_error(fit):
+    with pytest.raises(TypeError, match=r"fit\(\) got an unexpected keyword argument 'seed'"):
+        fit.model.fit(seed=1)
 
 
 @each_kind

@@ -143,12 +143,8 @@ def test_any_corrupted_cell_gives_our_error(kind, subtests):
 
 def test_any_jumble_of_a_formula_is_read_or_gives_our_error():
     rng, data, outcomes = np.random.default_rng(0), frame("spells"), set()
-    words = [
-        *"x x party id + + + - * : / ( ) ~ | 1 0 2 ` ' { } , [ ] **".split(),
-        "(1|region)",
-        " ",
-    ]
-    words += ["C(", "scale(", "I(", "bs(", "poly(", "log(", "x)", "party)", "%in%", "``", "1.5"]
+    words = [*"xx+++-*:/()~|102`'{},[] ", "party", "id", "**", "(1|region)", "%in%", "``", "1.5"]
+    words += ["C(", "scale(", "I(", "bs(", "poly(", "log(", "x)", "party)"]
     for _ in range(600):
         try:
             model("spells", data, "".join(rng.choice(words, rng.integers(1, 6))))

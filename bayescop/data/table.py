@@ -30,8 +30,12 @@ class Table:
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _from_mapping(data)
-        elif not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):
-            data = data.to_pandas()
+        elif (
+            not isinstance(data, pd.DataFrame)
+            and hasattr(data, "to_pandas")
+            and hasattr(data, "columns")
+        ):
+            data = _with_sorted_categories(data.to_pandas())
         if not isinstance(data, pd.DataFrame):
             hint = " Call .collect() first." * (type(data).__name__ == "LazyFrame")
             raise InputError(
@@ -41,6 +45,7 @@ class Table:
             raise InputError("The data frame has no rows.")
         check_size(len(data), "rows", "The data frame", "Fit a random sample of the units.")
         self.frame = data
+        self._whole: Table | None = None
         self.used: dict[str, None] = {}
 
     def __len__(self) -> int:
@@ -48,7 +53,7 @@ class Table:
 
     def take(self, rows: np.ndarray) -> Table:
         part = Table(self.frame.iloc[rows])
-        part.used = self.used
+        part.used, part._whole = self.used, self
         return part
 
     def refuse(self, name: str, bad: Any, problem: str, remedy: str) -> None:
@@ -177,6 +182,8 @@ class Table:
                 "subtract a starting date."
             )
         unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
+        if self._whole is not None and not unreadable.any():  # the culprit is in another row
+            self._whole._refuse_text(name, self._whole.raw(name), otherwise)
         bad = unreadable if unreadable.any() else column.notna()
         self._fail(
             name,
@@ -207,6 +214,14 @@ class Table:
 
 def _is_date_or_complex(column: pd.Series) -> bool:
     return column.dtype.kind in "Mc" or types.infer_dtype(column) in ("date", "datetime")
+
+
+def _with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """Polars lists categories as it met them, so the baseline would depend on the rows' order."""
+    for name, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+            frame[name] = frame[name].cat.set_categories(sorted(frame[name].dropna().unique()))
+    return frame
 
 
 def _from_mapping(columns: Mapping[str, Any]) -> pd.DataFrame:
