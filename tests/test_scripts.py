@@ -129,6 +129,13 @@ def test_no_cabinet_is_dropped_or_doubled(refusal, write, two_files, damage, mes
     assert message in refusal(government_formation, *files, *BY_AIC)
 
 
+def test_a_bad_cell_is_found_in_a_coalition_that_never_formed(refusal, write, coalitions):
+    row = coalitions.formed.idxmin()
+    damaged = coalitions.polarization.astype(str).mask(coalitions.index == row, "#DIV/0!")
+    message = refusal(government_formation, write(coalitions.assign(polarization=damaged)))
+    assert "#DIV/0!" in message and f"row {row + 2}." in message
+
+
 def test_party_dummies_leave_out_parties_that_always_or_never_govern():
     members = ["1 2", "1", "3", "1 2", "1", "3"]
     data = pd.DataFrame({"id": [1, 1, 1, 2, 2, 2], "in": members, "formed": [1, 0, 0, 0, 1, 0]})
