@@ -86,7 +86,7 @@ def show_estimates(fits: Mapping[str, Any], folder: Path) -> None:
     shown = [label for label in labels if "party_" not in label]
     notes = dict.fromkeys(note for fit in fits.values() for note in fit.model.notes)
     cli.show("Table 2: estimates (standard errors)", cli.side_by_side(fits, shown), *notes)
-    # Intercepts and the status quo are so large that on one axis they would hide the rest.
+    # On one axis, the intercept and the choice's coefficients would dwarf the duration's slopes.
     panels = {
         "formation": [label for label in shown if label.startswith("beta_choice")],
         "duration": [x for x in shown if x.startswith("beta[") and "Intercept" not in x],

@@ -203,12 +203,15 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def figure_of(table: pd.DataFrame, name: str) -> Figure:
-    figure, axes = plt.subplots(1, 3, figsize=(10, 3.6), layout="constrained", sharey=True)
     models = table.index.unique(0)
+    size = (11, 1.5 + 0.25 * len(models))
+    figure, axes = plt.subplots(1, 3, figsize=size, layout="constrained", sharey=True)
     for ax, quantity in zip(axes, QUANTITIES, strict=True):
         rows = table.xs(quantity, level=1).reindex(models)
         ax.axvline(0, color="0.7", linewidth=0.8)
         ax.plot(rows.AB, range(len(models)), "o", label="bayescop")
+        ends = (rows.AB + side * rows["AB se"] for side in (-3, 3))
+        ax.hlines(range(len(models)), *ends, label="± 3 se of the difference")
         ax.plot(rows["AB paper"], range(len(models)), "kx", label="published")
         ax.locator_params("x", nbins=4)
         ax.set(xlabel=f"bias of {quantity}", ylim=(len(models) - 0.5, -0.5))

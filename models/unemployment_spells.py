@@ -4,6 +4,7 @@ Without a file, the data are simulated in the shape of the paper's, which are co
 file has a row for each spell, with its unit, its place in the unit, its length and its cause.
 """
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -104,7 +105,9 @@ def covariate_values(model: bc.MultiSpell, effect: str | None) -> dict[str, list
     """Two values of each covariate. The first covariate is the one whose effect is drawn."""
     roles = [*model.outcome_names, *(model.settings[role] for role in ("unit", "cause"))]
     formula = model.settings["formula"].partition("~")[2]
-    names = sorted((x for x in model.data if x not in roles and x in formula), key=formula.find)
+    mentions = {x: re.search(rf"(?<!\w){re.escape(x)}(?!\w)", formula) for x in model.data}
+    starts = {x: mention.start() for x, mention in mentions.items() if mention and x not in roles}
+    names = sorted(starts, key=starts.__getitem__)
     if effect and effect not in names:
         raise bc.InputError(f"--effect must be one of the formula's covariates: {listed(names)}.")
     return {name: two_values(model.data[name]) for name in sorted(names, key=lambda x: x != effect)}
@@ -116,16 +119,17 @@ def save_curves(fit: Estimates, values: dict[str, list], folder: Path) -> None:
     times = np.linspace(0, model.outcome_table.time.quantile(0.98), 81)
     reference = {name: pair[0] for name, pair in values.items()}
     setting = ", ".join(f"{name} = {value}" for name, value in reference.items())
-    curves = fit.latent_survival(times, TAU_D, at=reference or None, draws=CURVE_DRAWS)
+    tau_d = TAU_D if len(model.risks) > 1 else [0.0]  # one risk has nothing to depend on
+    curves = fit.latent_survival(times, tau_d, at=reference or None, draws=CURVE_DRAWS)
     figures = {2: (curves, f"Latent survival by assumed τ_D{setting and ', at ' + setting}")}
     if values:
         name, (first, second) = next(iter(values.items()))
         changed = reference | {name: second}
-        effect = fit.partial_effect(times, TAU_D, at=changed, versus=reference, draws=CURVE_DRAWS)
+        effect = fit.partial_effect(times, tau_d, at=changed, versus=reference, draws=CURVE_DRAWS)
         figures[3] = effect, f"Effect of {name} = {second} against {first}, by assumed τ_D"
     for number, (result, title) in figures.items():
         figure = np.ravel(bc.plot(result))[0].figure
-        figure.suptitle(title)
+        figure.suptitle(title, wrap=True)
         cli.save(figure, folder, f"spells_figure_{number}")
 
 

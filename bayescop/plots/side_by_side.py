@@ -54,10 +54,14 @@ def heat_map(
     values: np.ndarray,
     labels: tuple[str, str, str],
     ax: Axes | None = None,
+    span: Sequence[float] = (),
 ) -> Axes:
-    """The highest values are brightest. `labels` are for x, y and the title."""
+    """The highest values are brightest. `labels` are for x, y and the title. The colours cover
+    `span` too, so that trifling differences don't look large."""
     ax = axes_or_new(ax, (4.4, 4))
-    low, high = ax.imshow(values, origin="lower", cmap="viridis").get_clim()
+    covered = [*values[np.isfinite(values)], *span]
+    low, high = min(covered), max(covered)
+    ax.imshow(values, origin="lower", cmap="viridis", vmin=low, vmax=high)
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
             ink = "k" if value > 0.4 * low + 0.6 * high else "w"

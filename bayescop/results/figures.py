@@ -74,7 +74,7 @@ def plot(result: Any, ax: Any = None, prob: float = 0.9, **selection: Any) -> An
 def _panels(labels: Sequence, ax: Any) -> np.ndarray:
     if ax is None:
         rows, columns = -(-len(labels) // PANELS_A_ROW), min(len(labels), PANELS_A_ROW)
-        figure = plt.figure(figsize=(4 * columns, 3.3 * rows), layout="constrained")
+        figure = plt.figure(figsize=(1.2 + 3.7 * columns, 3.3 * rows), layout="constrained")
         return np.array(
             [figure.add_subplot(rows, columns, 1 + index) for index in range(len(labels))]
         )
@@ -196,6 +196,7 @@ def _coefficients(table: pd.DataFrame, ax: Axes | None, prob: float) -> Axes:
 def _comparison(table: pd.DataFrame, ax: Axes | None, prob: float) -> Axes:
     column, margin = ("aic_diff", 8) if "aic" in table else ("elpd_diff", -4)
     label = f"{'AIC' if 'aic' in table else 'elpd'} less the best model's, ± 2 standard errors"
+    label += "\n(grey: too near the best to lose)"
     return plots.comparison(
         list(table.index), table[column].to_numpy(), table.dse.to_numpy(), margin, label, ax
     )
@@ -208,6 +209,7 @@ def _kappas(table: pd.DataFrame, ax: Axes | None, prob: float) -> Axes:
         table.to_numpy(),
         ("κ₂", "κ₁", "elpd less the best model's"),
         ax,
+        span=(-8, 0),
     )
 
 
