@@ -225,7 +225,10 @@ def main() -> None:
         for case in arguments.cases if "coverage" in arguments.sections else ():
             if case != PLANTED:
                 print(
-                    "Coverage,", case, _brief(coverage_summary(run(covered_once, case))), flush=True
+                    "Coverage,",
+                    case,
+                    _brief(coverage_summary(run(covered_once, case, draws=250))),
+                    flush=True,
                 )
     if "loo" in arguments.sections:
         print(loo_against_refits(arguments.seed).round(3).to_string())

@@ -18,3 +18,15 @@ def shared_path(name):
 
 def read_shared(name):
     return pd.read_csv(shared_path(name))
+
+
+def real_cabinets():
+    columns = ["cabinet_id", "days", "event", "polarization"]
+    return read_shared("data/coalitions.csv.gz").merge(read_shared("data/cabinets.csv")[columns])
+
+
+CABINETS = {
+    "choice": "formed ~ minority + status_quo",
+    "duration": "days ~ minority + polarization",
+}
+CABINETS |= {"event": "event", "group": "cabinet_id"}

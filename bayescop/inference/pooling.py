@@ -13,6 +13,11 @@ from bayescop.inference.optimise import Peak
 from bayescop.inference.target import Target
 
 
+def _information(shares: np.ndarray) -> float:
+    """Fisher's, about the log of a spread, with 1 for its prior."""
+    return 1 + 2 * float(shares @ shares)
+
+
 def settle_spreads(target: Target, first: Peak) -> tuple[Target, Peak]:
     """Move the spreads to about their posterior centre by MacKay's updates, and centre the effects."""
     effects, spreads = target.space.pooled_coordinates
@@ -29,6 +34,10 @@ def settle_spreads(target: Target, first: Peak) -> tuple[Target, Peak]:
             step = np.log((1 + np.sum(point[effects[own]] ** 2)) / (1 + shares[own].sum())) / 2
             point[spread] += step
             point[effects[own]] *= np.exp(-step)
+    for spread in np.unique(spreads):  # a funnel is worst at its narrow end, so centre for that
+        own = spreads == spread
+        shrunk = shares[own] * np.exp(-6 / np.sqrt(_information(shares[own])))
+        shares[own] = shrunk / (shrunk + 1 - shares[own])
     point[effects] *= np.exp(shares * point[spreads])
     centred = replace(target, centring=shares)
     return centred, Peak(point, centred.value_and_gradient(point)[0])
@@ -40,7 +49,7 @@ def whitening_factor(target: Target, precision: np.ndarray) -> np.ndarray:
     inner = factor[np.ix_(free, free)] = optimise.whitening(precision[np.ix_(free, free)])
     spreads = target.space.pooled_coordinates[1]
     for spread in np.unique(spreads):
-        information = 1 + 2 * np.sum(np.asarray(target.centring)[spreads == spread] ** 2)
+        information = _information(np.asarray(target.centring)[spreads == spread])
         factor[spread, spread] = information**-0.5
         factor[free, spread] = -inner @ (inner @ precision[free, spread]) * information**-0.5
     return factor

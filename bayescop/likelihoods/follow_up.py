@@ -10,7 +10,7 @@ from bayescop.likelihoods.censoring import censor, draw_censoring
 from bayescop.likelihoods.lifetimes import CompetingRisks
 from bayescop.likelihoods.observations import Groups, Outcomes, Sample
 
-MOST_SPELLS = 1_000  # or the observed number if larger: a frail unit could otherwise go on for ever
+MOST_SPELLS = 300  # or the observed number if larger: a frail unit could otherwise go on for ever
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from bayescop import copulas, margins
 from bayescop.copulas.base import Copula
 from bayescop.data.choices import Patterns, distinct_rows, read_chosen
-from bayescop.data.covariates import Covariates
 from bayescop.data.design import Design
 from bayescop.data.formulas import parse
 from bayescop.data.outcomes import read_censor_times, read_durations, read_events
@@ -21,17 +20,16 @@ from bayescop.errors import InputError
 from bayescop.inference import optimise
 from bayescop.inference.target import Target
 from bayescop.likelihoods.choice import ChoiceProcess
-from bayescop.likelihoods.lifetimes import Selected, unselected
 from bayescop.likelihoods.logit import ChoiceSets
 from bayescop.likelihoods.observations import Groups
 from bayescop.margins.base import Law, Margin
+from bayescop.models import choice_predictions
 from bayescop.models.base import Model
 from bayescop.models.dependence import Dependence
-from bayescop.models.frames import default_times, with_outcomes
+from bayescop.models.frames import with_outcomes
 from bayescop.models.regressions import SLOPE_SD, Regressions
-from bayescop.ops import tape
 from bayescop.ops.formula import Values
-from bayescop.ops.special import logit_from_log, product
+from bayescop.ops.special import product
 from bayescop.parameters.parameter import Parameter, Piece
 from bayescop.parameters.priors import Prior
 from bayescop.results.protocol import Scenario
@@ -95,10 +93,8 @@ class ChoiceDuration(Model):
             formed, duration.response, events, settings["upper"], settings["entry"]
         )
         self._censor_time = read_censor_times(formed, settings["censor_time"], self.outcomes)
-        self._duration_design, self._theta_design = (
-            Design(duration, formed),
-            self._dependence_design(formed),
-        )
+        self._duration_design = Design(duration, formed)
+        self._theta_design = self._dependence_design(formed)
         self._duration_design.check_identified()
 
         design = Design(choice, table, intercept=False)
@@ -112,10 +108,8 @@ class ChoiceDuration(Model):
         design.check_identified(
             merged, self.chosen[self.groups.codes[merged]], " within every choice set"
         )
-        self.choice, self._patterns = (
-            Regressions([design], [Margin()], role="choice"),
-            Patterns(design.matrix),
-        )
+        self.choice = Regressions([design], [Margin()], role="choice")
+        self._patterns = Patterns(design.matrix)
 
     def _assemble(self) -> None:
         self.is_two_step = self.settings["copula"] == TWO_STEP
@@ -153,8 +147,8 @@ class ChoiceDuration(Model):
         peak = optimise.summit(
             target.value_and_gradient, optimise.first_peak(target).point, tolerance=1e-6
         )
-        self._first_step = np.append(space.constrain(peak.point), 0.0)
-        log_u = separate.process.log_probabilities(self._first_step[None, :-1])[0]
+        self.first_step = np.append(space.constrain(peak.point), 0.0)
+        log_u = separate.process.log_probabilities(self.first_step[None, :-1])[0]
         self._u_hat = np.exp(log_u)[self._sets.entry_of]
 
     def trained_on(self, units: np.ndarray) -> Self:
@@ -173,16 +167,16 @@ class ChoiceDuration(Model):
         return self._patterns.times(self.choice.coefficients(0, self.space.split(values)), rows)
 
     def duration(self, values: Values, sets: np.ndarray) -> Law:
-        return self._law(values, self._duration_design.matrix[sets], self._u_hat[self.chosen[sets]])
+        return self.law(values, self._duration_design.matrix[sets], self._u_hat[self.chosen[sets]])
 
     def duration_if_chosen(self, values: Values, rows: np.ndarray) -> Law:
-        return self._law(values, self._every_duration_row[rows], self._u_hat[rows])
+        return self.law(values, self._every_duration_row[rows], self._u_hat[rows])
 
     @cached_property
     def _every_duration_row(self) -> sparse.csr_array:
         return self._duration_design.of(Table(self.data))
 
-    def _law(self, values: Values, matrix: sparse.csr_array, u_hat: np.ndarray) -> Law:
+    def law(self, values: Values, matrix: sparse.csr_array, u_hat: Values = None) -> Law:
         named = self.space.split(values)
         law = self.durations.law(0, named, matrix)
         if self.is_two_step:
@@ -192,98 +186,26 @@ class ChoiceDuration(Model):
     def dependence(self, values: Values, sets: np.ndarray) -> tuple:
         return self.joining.at_rows(self.space.split(values), sets)
 
-    def _choice_values(self, values: np.ndarray) -> np.ndarray:
-        """What the choice probabilities behind a duration come from."""
-        return np.tile(self._first_step, (len(values), 1)) if self.is_two_step else values
-
-    def _log_probabilities(self, covariates: Covariates) -> Callable[[np.ndarray], np.ndarray]:
-        """For new alternatives, which are one choice set unless they have the group column."""
-        matrix, group = covariates.matrix(self.choice.designs[0]), self.settings["group"]
-        groups = Groups.of(
-            covariates.table.labels(group) if group in covariates else np.zeros(matrix.shape[0])
-        )
-
-        def log_probabilities(values: np.ndarray) -> np.ndarray:
-            utility = tape.linear(matrix, self.choice.coefficients(0, self.space.split(values)))
-            return utility - groups.logsumexp(utility)[:, groups.codes]
-
-        return log_probabilities
-
-    def chances(
-        self, at: Any, average: bool, **options: Any
-    ) -> tuple[Callable, dict[str, pd.Index]]:
-        if average or options:
+    def chances(self, at: Any, average: bool) -> tuple[Callable, dict[str, pd.Index]]:
+        if average:
             raise InputError(
-                "Choice probabilities take whole choice sets as at=, and no other option."
+                "Choice probabilities are for whole choice sets, and can't be averaged."
             )
-        if at is None:
-            return lambda values: special.expit(self.process.log_odds(values)), {
-                "group": self.units
-            }
-        covariates = Covariates(at, False, self.data)
-        log_probabilities = self._log_probabilities(covariates)
-        return lambda values: np.exp(log_probabilities(values)), {
-            "row": covariates.table.frame.index
-        }
+        return choice_predictions.chances(self, at)
 
     def scenario(self, at: Any, average: bool, selected: bool = True) -> Scenario:
-        covariates = Covariates(at, average, self.data.iloc[self.chosen], ["probability"])
-        matrix = covariates.matrix(self._duration_design)
-        if not ((selected and self.copula.has_parameters) or self.is_two_step):
-            rows, weights = covariates.distinct(matrix)
-            joining, log_odds = None, lambda values: np.array(np.inf)
-        else:
-            joining = self.joining.matrix_at(covariates)
-            rows, weights, log_odds = self._selection(covariates)
-
-        def members(values: np.ndarray) -> Selected:
-            odds = log_odds(self._choice_values(values))
-            law = self._law(values, matrix[rows], special.expit(odds))
-            if joining is None:
-                return unselected(law)
-            return Selected(
-                law, self.copula, self.joining.at(self.space.split(values), joining[rows]), odds
-            )
-
-        return Scenario(members, weights, covariates.labels, default_times(self.outcomes))
-
-    def _selection(self, covariates: Covariates) -> tuple[np.ndarray, np.ndarray, Callable]:
-        """Rows, weights, and the log odds of being chosen: given, from new choice sets, or the sample's."""
-        rows, weights = covariates.distinct(sparse.eye_array(len(covariates.table), format="csr"))
-        if "probability" in covariates and "probability" not in self.data:
-            u = covariates.table.numbers("probability")
-            covariates.table.refuse(
-                "probability", (u <= 0) | (u > 1), "is not a probability", "Correct it."
-            )
-            return rows, weights, lambda values: special.logit(u[rows])
-        if covariates.is_sample:
-            return rows, weights, lambda values: self.process.log_odds(values)[:, rows]
-        group = self.settings["group"]
-        if group in covariates and covariates.table.raw(group).duplicated().any():
-            log_probabilities = self._log_probabilities(covariates)
-            return rows, weights, lambda values: logit_from_log(log_probabilities(values)[:, rows])
-        count = len(self.units)
-        weights = np.repeat(weights, count) / count
-        return (
-            np.repeat(rows, count),
-            weights,
-            lambda values: np.tile(self.process.log_odds(values), len(rows)),
-        )
+        return choice_predictions.scenario(self, at, average, selected)
 
     def simulated(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
-        rows, outcomes = self.process.draw_jointly(values, rng)
-        settings = self.settings
+        settings, (rows, outcomes) = self.settings, self.process.draw_jointly(values, rng)
         frame = with_outcomes(
             self.data, rows, outcomes, self.outcome_names[0], settings["event"], settings["upper"]
         )
-        frame[self.choice.designs[0].formula.response] = np.isin(
-            np.arange(len(frame)), rows
-        ).astype(int)
-        for name in filter(
-            None, (settings["censor_time"], settings["entry"])
-        ):  # these belong to the set
-            frame[name] = frame[name].to_numpy()[self.chosen][self.groups.codes]
-        return frame
+        frame[self.choice.designs[0].formula.response] = np.bincount(rows, minlength=len(frame))
+        of_the_set = filter(None, (settings["censor_time"], settings["entry"]))
+        return frame.assign(
+            **{x: frame[x].to_numpy()[self.chosen][self.groups.codes] for x in of_the_set}
+        )
 
     @property
     def outcome_names(self) -> list[str]:
@@ -301,13 +223,15 @@ class ChoiceDuration(Model):
         if not self.copula.reports_tau:
             return []
         return [
-            "Being chosen is a small U, so a positive tau makes chosen durations shorter (the opposite of Heckman's rho)."
+            "Being chosen is a small U, so a positive tau makes chosen durations shorter "
+            "(the opposite of Heckman's rho)."
         ]
 
     def _describe(self) -> list[str]:
         censored = np.sum(self.outcomes.cause == 0)
         return [
-            f"ChoiceDuration: {len(self.units):,} choice sets, {len(self.data):,} alternatives, {censored:,} censored",
+            f"ChoiceDuration: {len(self.units):,} choice sets, {len(self.data):,} alternatives, "
+            f"{censored:,} censored",
             f"choice: {self.choice.designs[0].formula}",
             f"duration: {self._duration_design.formula} ({self.durations.margins[0].name})",
             f"copula: {self.name}, joining CDFs",

@@ -1,39 +1,31 @@
 """Several spells a unit, each ended by one of several competing risks."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayescop import copulas, margins
 from bayescop.copulas.base import Copula
-from bayescop.data.covariates import Covariates
 from bayescop.data.design import Design
 from bayescop.data.formulas import parse
 from bayescop.data.outcomes import read_causes, read_censor_times, read_durations
 from bayescop.data.sequences import read_follow_up, read_units
 from bayescop.data.table import Table, listed
 from bayescop.errors import InputError
-from bayescop.likelihoods import histories
-from bayescop.likelihoods.lifetimes import CompetingRisks, Lifetime
 from bayescop.likelihoods.nested import draw_latent_spells
-from bayescop.likelihoods.observations import Groups, Outcomes
 from bayescop.likelihoods.spells import SpellProcess
 from bayescop.margins.base import Law
+from bayescop.models import spell_predictions
 from bayescop.models.base import Model
 from bayescop.models.dependence import Dependence
-from bayescop.models.frames import default_times, with_outcomes
+from bayescop.models.frames import with_outcomes
 from bayescop.models.regressions import Regressions
 from bayescop.ops.formula import Values
+from bayescop.ops.segments import ranks_in
 from bayescop.results.protocol import Scenario
-
-
-class _History(NamedTuple):
-    table: Table
-    spells: Outcomes
-    matrices: list[sparse.csr_array]
 
 
 class MultiSpell(Model):
@@ -172,131 +164,42 @@ class MultiSpell(Model):
         return self.joining.at_rows(self.space.split(values), units)
 
     def scenario(self, at: Any, average: bool, history: Any = None) -> Scenario:
-        past = None if history is None else self._history(history)
-        if past is not None and at is None:
-            at = past.table.frame[
-                list(self.data.columns.intersection(past.table.frame.columns))
-            ].iloc[-1]
-        covariates = Covariates(at, average, self.data)
-        matrices = {design: covariates.matrix(design) for design in self._designs}
-        has_theta = self.joining.design is None or all(
-            x in covariates for x in self.joining.design.columns
-        )
-        rows, weights = covariates.distinct(
-            *matrices.values(), *([self.joining.matrix_at(covariates)] if has_theta else [])
-        )
-        chosen = [matrices[design][rows] for design in self._designs]
+        return spell_predictions.scenario(self, at, average, history)
 
-        def theta(values: np.ndarray) -> np.ndarray:
-            (value,) = self.joining.at(
-                self.space.split(values), self.joining.matrix_at(covariates)[rows]
-            )
-            return value + np.zeros((len(values), 1))
-
-        def members(values: np.ndarray) -> Lifetime:
-            alone = self._lifetime(values, chosen)
-            return (
-                alone
-                if past is None
-                else self._next_spell(alone, values, theta(values), past, len(rows))
-            )
-
-        return Scenario(
-            members, weights, covariates.labels, default_times(self.outcomes), self.risks, theta
-        )
-
-    def _lifetime(self, values: np.ndarray, matrices: Sequence[sparse.csr_array]) -> CompetingRisks:
-        named = self.space.split(values)
-        return CompetingRisks(
-            [self.durations.law(risk, named, x) for risk, x in enumerate(matrices)]
-        )
-
-    def _history(self, history: Any) -> _History:
-        """From a fitted unit's id, or a frame of one unit's earlier spells."""
-        if not hasattr(history, "columns"):
-            if np.ndim(history) or isinstance(history, Mapping) or history not in self.units:
-                raise InputError(
-                    f"history={history!r} is not one of the units {listed(self.units)}."
-                )
-            history = self.data.iloc[self.groups.rows(np.array([self.units.get_loc(history)]))]
-        table, settings = Table(history), self.settings
-        if settings["unit"] in table.frame and table.raw(settings["unit"]).nunique() > 1:
-            raise InputError(
-                f"history= takes one unit's spells, but {settings['unit']!r} has several."
-            )
-        ended = np.ones(len(table), int)
-        if settings["cause"] is not None:
-            causes, fitted = (
-                table.labels(settings["cause"]),
-                Table(self.data).labels(settings["cause"]),
-            )
-            code_of = dict(
-                zip(
-                    fitted.categories,
-                    self.outcomes.cause[np.unique(fitted.codes, return_index=True)[1]],
-                    strict=True,
-                )
-            )
-            ended = np.array([code_of.get(cause, -1) for cause in causes])
-            table.refuse(
-                settings["cause"], ended < 0, "has an unknown cause", f"Use {listed(code_of, 20)}."
-            )
-        spells = read_durations(table, self.outcome_names[0], ended, settings["upper"])
-        return _History(table, spells, [design.of(table) for design in self._designs])
-
-    def _next_spell(
-        self, alone: Lifetime, values: np.ndarray, theta: np.ndarray, past: _History, rows: int
-    ) -> Lifetime:
-        earlier, unit = self._lifetime(values, past.matrices), Groups.of(np.zeros(len(past.table)))
-        mother, own = self.process.mother, theta[:, :1]
-        spells = histories.completed(
-            earlier, mother, own, unit, past.spells, np.random.default_rng(0)
-        )
-        log_sum = unit.logsumexp(histories.log_generators(earlier, mother, own, spells.time))
-        return histories.NextSpell(
-            alone, mother, own, np.tile(log_sum, rows), np.sum(spells.cause > 0)
-        )
+    @cached_property
+    def cause_codes(self) -> dict[Any, int]:
+        """The number of each label of the cause column, which is 0 for the censoring label."""
+        labels = Table(self.data).labels(self.settings["cause"])
+        codes = self.outcomes.cause[np.unique(labels.codes, return_index=True)[1]]
+        return dict(zip(labels.categories.tolist(), codes.tolist(), strict=True))
 
     def simulated(
         self, values: np.ndarray, rng: np.random.Generator, tau_d: float | None = None
     ) -> pd.DataFrame:
-        settings, latent = self.settings, {}
+        settings, rows, extra = self.settings, np.arange(len(self.data)), {}
         if tau_d is None:
             _, rows, spells = self.process.replicates(values[None], rng)
+            if self.follow_up and settings["order"] is not None:
+                extra[settings["order"]] = 1 + ranks_in(np.bincount(self.groups.codes[rows]))
         else:
             times, spells = draw_latent_spells(self.process, values, tau_d, rng)
-            rows, latent = (
-                np.arange(len(self.data)),
-                {f"latent_{risk}": x for risk, x in zip(self.risks, times, strict=True)},
-            )
-        frame = self.data.iloc[rows].reset_index(drop=True)
-        frame = with_outcomes(
-            frame,
-            np.arange(len(rows)),
-            spells,
-            self.outcome_names[0],
-            settings["cause"],
-            settings["upper"],
-        )
+            extra = {f"latent_{risk}": x for risk, x in zip(self.risks, times, strict=True)}
+        if settings["entry"] is not None:
+            extra[settings["entry"]] = spells.entry
         if settings["cause"] is not None:
             if settings["censored"] is None and not spells.cause.all():
                 raise InputError(
                     "Some simulated spells are censored, so the model needs a censored= label."
                 )
-            pools = {
-                str(label): np.ravel(members)[0]
-                for label, members in (settings["pool"] or {}).items()
+            labels = {code: label for label, code in self.cause_codes.items()} | {
+                0: settings["censored"]
             }
-            causes = {
-                str(x): x for x in Table(self.data).labels(settings["cause"]).categories
-            } | pools
-            labels = [settings["censored"], *(causes[str(risk)] for risk in self.risks)]
-            frame[settings["cause"]] = [labels[cause] for cause in spells.cause]
-        if self.follow_up and tau_d is None and settings["order"] is not None:
-            frame[settings["order"]] = frame.groupby(settings["unit"], observed=True).cumcount() + 1
-        if settings["entry"] is not None:
-            frame[settings["entry"]] = spells.entry
-        return frame.assign(**latent)
+            extra[settings["cause"]] = [labels[code] for code in spells.cause]
+        frame, time = self.data.iloc[rows].reset_index(drop=True), self.outcome_names[0]
+        frame = with_outcomes(
+            frame, np.arange(len(rows)), spells, time, settings["cause"], settings["upper"]
+        )
+        return frame.assign(**extra)
 
     @property
     def outcome_names(self) -> list[str]:
@@ -312,13 +215,10 @@ class MultiSpell(Model):
 
     @property
     def notes(self) -> list[str]:
-        between_spells = (
-            "tau is the dependence between a unit's spells. " * self.copula.has_parameters
-        )
-        between_risks = "The data say nothing about the dependence between risks." * (
+        notes = ["tau is the dependence between a unit's spells."] * self.copula.has_parameters
+        return notes + ["The data say nothing about the dependence between risks."] * (
             len(self.risks) > 1
         )
-        return [(between_spells + between_risks).strip()] if between_spells or between_risks else []
 
     def _describe(self) -> list[str]:
         counts = np.bincount(self.outcomes.cause)

@@ -48,7 +48,7 @@ def summarise[E: Elpd](kind: type[E], terms: pd.DataFrame, draws: int) -> E:
     """From a row for each unit, with columns elpd, lpd, method, unreliable and perhaps k."""
     return kind(
         elpd=float(terms.elpd.sum(skipna=False)),
-        se=float(np.sqrt(len(terms) * terms.elpd.var(ddof=0))),
+        se=float(np.sqrt(len(terms) * terms.elpd.var())),
         p=float((terms.lpd - terms.elpd).sum()),
         n_samples=draws,
         n_data_points=len(terms),

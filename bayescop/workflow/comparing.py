@@ -151,7 +151,7 @@ def _ranked(terms: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "rank": range(terms.shape[1]),
         "elpd": terms.sum(),
-        "se": np.sqrt(len(terms) * terms.var(ddof=0)),
+        "se": np.sqrt(len(terms) * terms.var()),
         "elpd_diff": 0.0 - lead,
         "dse": error,
         "weight": stacking_weights(terms.to_numpy()),

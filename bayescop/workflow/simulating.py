@@ -21,15 +21,7 @@ def _placeholder_times(count: int) -> np.ndarray:
 
 
 def _with_unused_columns(simulated: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
-    if len(simulated) != len(frame):
-        return simulated
-    return frame.assign(
-        **{
-            name: column.to_numpy()
-            for name, column in simulated.items()
-            if name not in frame or not column.equals(frame[name])
-        }
-    )
+    return frame.assign(**{name: column.array for name, column in simulated.items()})
 
 
 def simulate_choices(
@@ -46,9 +38,8 @@ def simulate_choices(
     """Add a choice and its duration to a frame of alternatives. `settings` are `ChoiceDuration`'s:
     `censor_time=` names a column of censoring times."""
     table = Table(data)
-    firsts = (
-        ~pd.Series(table.labels(group)).sample(frac=1, random_state=0).duplicated().sort_index()
-    )
+    shuffled = pd.Series(table.labels(group)).sample(frac=1, random_state=0)
+    firsts = ~shuffled.duplicated().sort_index()  # not each set's first row, which could be special
     outcomes = {
         parse(choice).response: firsts.to_numpy(),
         parse(duration).response: _placeholder_times(len(table)),
@@ -77,6 +68,9 @@ def simulate_spells(
     names a column of censoring times, and with `followup=` each unit's spells go on until its window
     closes. `tau_d` draws latent times from the nested copula, and adds them as columns."""
     table = Table(data)
+    if settings.get("followup") and not table.raw(unit).duplicated().any():
+        # A row a unit is enough, since later spells reuse it, but a mother needs one unit with two.
+        table, settings = table.take(np.r_[: len(table), 0]), settings | {"order": None}
     outcomes = {
         parse(formula).response: _placeholder_times(len(table)),
         cause: np.resize(list(risks), len(table)),
@@ -85,4 +79,6 @@ def simulate_spells(
         table.frame.assign(**outcomes), formula, cause=cause, unit=unit, censored=None, **settings
     )
     model.settings["censored"] = censored
-    return _with_unused_columns(model.simulate(parameters, random_seed, tau_d=tau_d), table.frame)
+    simulated = model.simulate(parameters, random_seed, tau_d=tau_d)
+    has_new_rows = model.follow_up is not None and tau_d is None
+    return simulated if has_new_rows else _with_unused_columns(simulated, table.frame)

@@ -1,0 +1,42 @@
+"""The Python in the README and the manual runs, a page at a time."""
+
+import re
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+import bayescop as bc
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+)
+@pytest.mark.filterwarnings("error::bayescop.FitWarning")
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    with patch.dict(bc.copulas.FAMILIES), patch.dict(bc.margins.MARGINS):
+        for block in code_of(page):
+            exec(compile(block, page.name, "exec"), names)
+    assert names["bc"] is bc
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_names_everything_public():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in bc.__all__ if not re.search(rf"\b{name}\b", text)] == []
