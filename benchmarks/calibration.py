@@ -23,11 +23,7 @@ PLANTED = "planted error"
 def choice_case(copula: str, dependence: dict[str, float]) -> tuple[Any, dict[str, Any]]:
     rng, sets = np.random.default_rng(1), 150
     frame = pd.DataFrame(
-        {
-            "set": np.arange(3 * sets) // 3,
-            "z": rng.normal(size=3 * sets),
-            "x": rng.integers(2, size=3 * sets),
-        }
+        {"set": np.arange(3 * sets) // 3, "z": rng.normal(size=3 * sets), "x": rng.integers(2, size=3 * sets)}
     )
     truth = {"beta_choice": [0.8], "beta": [0.5, -0.4], "shape": 1.3} | dependence
     settings = {"group": "set", "event": "event", "copula": copula}
@@ -111,9 +107,7 @@ def ranks_once(case: str, seed: int, **options: Any) -> dict[str, float]:
         variant = variant.replace(joins="survival")
     variant = variant.with_frozen_priors([piece.prior for piece in model.space.pieces])
     fit = quiet_fit(variant, rng, **options)
-    values = np.vstack(
-        [truth, fit.values[np.linspace(0, len(fit.values) - 1, RANKS - 1, dtype=int)]]
-    )
+    values = np.vstack([truth, fit.values[np.linspace(0, len(fit.values) - 1, RANKS - 1, dtype=int)]])
     quantities = np.column_stack([values, log_likelihood(variant, values)])
     ranks = (quantities[1:] < quantities[0]).sum(axis=0)
     return dict(zip([*model.space.labels, "log-likelihood"], ranks, strict=True)) | {
@@ -149,9 +143,7 @@ def uniformity(ranks: np.ndarray) -> np.ndarray:
         binomial.cdf(np.arange(count + 1)[:, None]), binomial.sf(np.arange(-1, count)[:, None])
     )
     null = (
-        np.random.default_rng(0)
-        .multinomial(count, np.full(RANKS, 1 / RANKS), 20_000)
-        .cumsum(axis=1)[:, :-1]
+        np.random.default_rng(0).multinomial(count, np.full(RANKS, 1 / RANKS), 20_000).cumsum(axis=1)[:, :-1]
     )
     seen = (ranks[:, :, None] < cuts).sum(axis=0)
     extreme, reference = (tails[below, cuts - 1].min(axis=1) for below in (seen, null))
@@ -176,9 +168,7 @@ def rank_summary(results: pd.DataFrame) -> dict[str, Any]:
 
 def coverage_summary(results: pd.DataFrame) -> dict[str, Any]:
     shares = results.drop(columns="warned").mean()
-    lowest, highest = np.array(
-        stats.binom.interval(1 - 0.05 / len(shares), len(results), 0.9)
-    ) / len(results)
+    lowest, highest = np.array(stats.binom.interval(1 - 0.05 / len(shares), len(results), 0.9)) / len(results)
     summary = {"theta": shares["theta"], "least": shares.min(), "most": shares.max()}
     return summary | {
         "binomial range": f"{lowest:.3f}-{highest:.3f}",

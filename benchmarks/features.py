@@ -11,22 +11,12 @@ from scipy import stats
 import bayescop as bc
 
 
-def pairs(
-    rows: int, rng: np.random.Generator, copula: str = "gaussian", theta: Any = 0.5
-) -> pd.DataFrame:
+def pairs(rows: int, rng: np.random.Generator, copula: str = "gaussian", theta: Any = 0.5) -> pd.DataFrame:
     u, v = bc.copula(copula).sample(rows, theta, rng).T
     x, centre = rng.normal(size=rows), rng.integers(30, size=rows)
-    time = (
-        np.exp(0.4 * x + rng.normal(0, 0.3, 30)[centre] * (copula == "frank"))
-        * (-np.log1p(-u)) ** 0.8
-    )
+    time = np.exp(0.4 * x + rng.normal(0, 0.3, 30)[centre] * (copula == "frank")) * (-np.log1p(-u)) ** 0.8
     y = 0.5 * x + stats.norm.ppf(v)
-    columns = {
-        "time": np.minimum(time, 2),
-        "event": time < 2,
-        "y": y,
-        "level": np.digitize(y, [-0.5, 0.5]),
-    }
+    columns = {"time": np.minimum(time, 2), "event": time < 2, "y": y, "level": np.digitize(y, [-0.5, 0.5])}
     return pd.DataFrame(columns | {"x": x, "centre": centre})
 
 
@@ -43,9 +33,7 @@ def bivariate(
 
 def selection(rows: int, rng: np.random.Generator) -> bc.Selection:
     frame = pairs(rows, rng).assign(z=rng.normal(size=rows))
-    return bc.Selection(
-        frame.assign(seen=frame.y + frame.z > 0), "seen ~ x + z", "time ~ x", event="event"
-    )
+    return bc.Selection(frame.assign(seen=frame.y + frame.z > 0), "seen ~ x + z", "time ~ x", event="event")
 
 
 def spells(rows: int, rng: np.random.Generator, coarse: bool) -> bc.MultiSpell:
@@ -53,9 +41,7 @@ def spells(rows: int, rng: np.random.Generator, coarse: bool) -> bc.MultiSpell:
     frame["entry"] = rng.uniform(0, 0.5, rows) * (np.arange(rows) % 3 == 0) * (not coarse)
     settings = {"unit": "unit", "copula": "clayton", "margin": "weibull"}
     truth = {"beta": [1, 0.4], "shape": 1.2, "tau": 0.3}
-    frame = bc.simulate_spells(
-        frame, "time ~ x", truth, censor_time="limit", random_seed=rng, **settings
-    )
+    frame = bc.simulate_spells(frame, "time ~ x", truth, censor_time="limit", random_seed=rng, **settings)
     if coarse:
         frame = frame.assign(time=np.floor(frame.time), upper=np.ceil(frame.time))
         return bc.MultiSpell(frame, "time ~ x", cause="cause", upper="upper", **settings)
@@ -68,19 +54,14 @@ def spells(rows: int, rng: np.random.Generator, coarse: bool) -> bc.MultiSpell:
 FEATURES: dict[str, Callable[[int, np.random.Generator], Any]] = {
     "bivariate": bivariate,
     "ordinal margin": partial(
-        bivariate,
-        truth=("nm(2,1)", 0.6),
-        formulas=("time ~ x", "level ~ x"),
-        margins=("weibull", "ordinal"),
+        bivariate, truth=("nm(2,1)", 0.6), formulas=("time ~ x", "level ~ x"), margins=("weibull", "ordinal")
     ),
     "spline margin": partial(bivariate, margins=("spline", "normal")),
     "normal mode series": partial(bivariate, truth=("nm(1,2)", 0.6), copula="series(3)"),
     "covariates on θ": partial(bivariate, dependence="~ x"),
     "interval censoring": partial(spells, coarse=True),
     "delayed entry": partial(spells, coarse=False),
-    "group effects": partial(
-        bivariate, truth=("frank", 3.0), formulas=("time ~ x + (1|centre)", "y ~ x")
-    ),
+    "group effects": partial(bivariate, truth=("frank", 3.0), formulas=("time ~ x + (1|centre)", "y ~ x")),
     "selection": selection,
     "Student t copula": partial(bivariate, truth=("student", (0.5, 4))),
     "BB7 copula": partial(bivariate, truth=("bb7", (1.5, 0.8))),

@@ -38,9 +38,7 @@ def timed(function: Callable, *arguments: Any, **options: Any) -> tuple[float, A
 def build(workload: str, frame: pd.DataFrame, covariates: list[str], **options: Any) -> Any:
     terms = " + ".join(covariates)
     if workload == "spells":
-        return bc.MultiSpell(
-            frame, f"days ~ {terms}", cause="exit", unit="person", censored=None, **options
-        )
+        return bc.MultiSpell(frame, f"days ~ {terms}", cause="exit", unit="person", censored=None, **options)
     formulas = f"formed ~ {terms}", "days ~ minority + polarization"
     options = {"copula": "nm(1,2)"} | options
     return bc.ChoiceDuration(frame, *formulas, event="fell", group="cabinet", **options)
@@ -64,19 +62,13 @@ def fit(workload: str, tool: str, seed: int, draws: int = 1000) -> dict[str, flo
     frame, covariates = workloads.load(workload, seed)
     if tool == "bayescop":
         seconds, result = timed(
-            lambda: (
-                build(workload, frame, covariates)
-                .fit(draws, random_seed=seed, progressbar=False)
-                .idata
-            )
+            lambda: build(workload, frame, covariates).fit(draws, random_seed=seed, progressbar=False).idata
         )
     else:
         importlib.import_module({"stan": "cmdstanpy", "numpyro": "numpyro"}.get(tool, "pymc"))
         is_spells = workload == "spells"
         arrays = peers.spell_arrays(frame) if is_spells else peers.cabinet_arrays(frame, covariates)
-        seconds, result = timed(
-            peers.PEERS[tool], "spells" if is_spells else "cabinets", arrays, seed, draws
-        )
+        seconds, result = timed(peers.PEERS[tool], "spells" if is_spells else "cabinets", arrays, seed, draws)
     return efficiency(seconds, result["posterior"].to_dataset())
 
 
@@ -110,17 +102,13 @@ def second_fit() -> dict[str, float]:
         workload = "spells" if first == "gumbel" else "cabinets"
         for seed, copula in enumerate((first, second), 1):
             before = kernels.compile_kernel.cache_info().misses
-            build(workload, *workloads.load(workload, seed), copula=copula).fit(
-                100, progressbar=False
-            )
+            build(workload, *workloads.load(workload, seed), copula=copula).fit(100, progressbar=False)
         counts[f"{second} after {first}"] = kernels.compile_kernel.cache_info().misses - before
     return counts
 
 
 def megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def scaled(workload: str, scale: int, draws: int) -> dict[str, float]:
@@ -128,9 +116,7 @@ def scaled(workload: str, scale: int, draws: int) -> dict[str, float]:
     frame, covariates = workloads.load(workload, 1, scale)
     options = {} if draws >= 1000 else {"chains": 2, "tune": 50}
     seconds, result = timed(
-        lambda: build(workload, frame, covariates).fit(
-            draws, random_seed=1, progressbar=False, **options
-        )
+        lambda: build(workload, frame, covariates).fit(draws, random_seed=1, progressbar=False, **options)
     )
     sizes = {"rows": len(frame), "draws": len(result.values), "seconds": seconds}
     return sizes | {
@@ -147,9 +133,7 @@ def gradient_time(result: bc.Fit) -> float:
 
 
 def workflow(seed: int) -> dict[str, float]:
-    result = build("spells", *workloads.load("spells", seed)).fit(
-        random_seed=seed, progressbar=False
-    )
+    result = build("spells", *workloads.load("spells", seed)).fit(random_seed=seed, progressbar=False)
     at, times = {"female": 0, "german": 1, "educ": 0}, np.linspace(8, 800, 100)
     busiest = result.model.data.person.mode()[0]
     seconds = {"latent_survival": timed(result.latent_survival, times, at=at)[0]}

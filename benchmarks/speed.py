@@ -16,18 +16,9 @@ WORKLOADS = ("spells", "cabinets", "continuous")
 PYMC, SLOW_PEERS = ("pymc", "pymc-lowrank"), ("numpyro", "stan")
 
 
-def measure(
-    function: str, environment: dict[str, str] | None = None, **arguments: Any
-) -> dict[str, float]:
-    command = [
-        sys.executable,
-        str(Path(__file__).with_name("measure.py")),
-        function,
-        json.dumps(arguments),
-    ]
-    done = subprocess.run(
-        command, env=os.environ | (environment or {}), capture_output=True, text=True
-    )
+def measure(function: str, environment: dict[str, str] | None = None, **arguments: Any) -> dict[str, float]:
+    command = [sys.executable, str(Path(__file__).with_name("measure.py")), function, json.dumps(arguments)]
+    done = subprocess.run(command, env=os.environ | (environment or {}), capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{function}({arguments}) failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -35,8 +26,7 @@ def measure(
 
 def show(title: str, table: pd.DataFrame | pd.Series) -> None:
     print(
-        f"\n{title}\n{table.to_string(float_format=lambda x: f'{x:,.{0 if x >= 100 else 2}f}')}",
-        flush=True,
+        f"\n{title}\n{table.to_string(float_format=lambda x: f'{x:,.{0 if x >= 100 else 2}f}')}", flush=True
     )
 
 
@@ -53,9 +43,7 @@ class Benchmark:
             measure("fit", workload=workload, tool=tool, seed=seed, draws=20)
             self._warm.add(cache)
         if (workload, tool, seed) not in self._fits:
-            self._fits[workload, tool, seed] = measure(
-                "fit", workload=workload, tool=tool, seed=seed
-            )
+            self._fits[workload, tool, seed] = measure("fit", workload=workload, tool=tool, seed=seed)
         return self._fits[workload, tool, seed]
 
     def baseline(self, workload: str) -> float:
@@ -69,9 +57,7 @@ class Benchmark:
                 for seed in (self.seeds[:1] if tool in SLOW_PEERS else self.seeds)
             }
             by_tool = pd.DataFrame(runs).T.groupby(level=0, sort=False)
-            table = by_tool.mean().assign(
-                least=by_tool["bulk/s"].min(), most=by_tool["bulk/s"].max()
-            )
+            table = by_tool.mean().assign(least=by_tool["bulk/s"].min(), most=by_tool["bulk/s"].max())
             table["bulk ratio"], table["tail ratio"] = (
                 table[x].iloc[0] / table[x] for x in ("bulk/s", "tail/s")
             )
@@ -89,18 +75,14 @@ class Benchmark:
         for tool in ("bayescop", "pymc"):
             with TemporaryDirectory() as folder:
                 empty = {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
-                seconds[tool] = measure(
-                    "fit", empty, workload="spells", tool=tool, seed=self.seeds[0]
-                )["seconds"]
+                seconds[tool] = measure("fit", empty, workload="spells", tool=tool, seed=self.seeds[0])[
+                    "seconds"
+                ]
         show("The first fit of spells with empty caches, seconds", pd.Series(seconds))
         show("Kernels compiled or loaded for a second fit", pd.Series(measure("second_fit")))
 
     def scaling(self) -> None:
-        sizes = {
-            "spells": 265,
-            "cabinets": 54,
-            "continuous": 54,
-        }  # 1,000,000 spells; 5,000,000 alternatives
+        sizes = {"spells": 265, "cabinets": 54, "continuous": 54}  # 1,000,000 spells; 5,000,000 alternatives
         runs = {
             (workload, scale): measure("scaled", workload=workload, scale=scale, draws=draws)
             for workload, largest in sizes.items()
@@ -111,8 +93,7 @@ class Benchmark:
     def workflow(self) -> None:
         measure("workflow", seed=self.seeds[0] + 1)
         seconds = pd.Series(
-            measure("workflow", seed=self.seeds[0])
-            | {"simulation Table 1": measure("table_1")["seconds"]}
+            measure("workflow", seed=self.seeds[0]) | {"simulation Table 1": measure("table_1")["seconds"]}
         )
         show(
             "After a fit of spells",

@@ -55,9 +55,7 @@ def add_csv_options(parser: ArgumentParser) -> None:
     add("--decimal", default=".", help="decimal mark (a point)")
     add("--thousands", help="thousands mark (none)")
     add("--encoding", default="utf-8", help="such as cp1252 or utf-16 (%(default)s)")
-    add(
-        "--skip-rows", type=partial(whole_number, least=0), default=0, help="lines above the header"
-    )
+    add("--skip-rows", type=partial(whole_number, least=0), default=0, help="lines above the header")
     add("--na-values", nargs="+", help="more marks for a missing value")
 
 

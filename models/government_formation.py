@@ -26,9 +26,7 @@ TABLE_2 = ["independence", "two-step", "gaussian", "nm(1,2)"]
 
 def with_cabinets(coalitions: pd.DataFrame, cabinets: pd.DataFrame, group: str) -> pd.DataFrame:
     """Add each cabinet's columns to its coalitions. A column in both files is the coalitions'."""
-    wanted, given = (
-        pd.Index(Table(frame).labels(group).tolist()) for frame in (coalitions, cabinets)
-    )
+    wanted, given = (pd.Index(Table(frame).labels(group).tolist()) for frame in (coalitions, cabinets))
     for ids, problem in (
         (given[given.duplicated()], "more than one row in the cabinets file"),
         (wanted[~wanted.isin(given)], "no row in the cabinets file"),
@@ -107,9 +105,7 @@ def save_figure_6(fits: Mapping[str, Any], ranking: Sequence[str], folder: Path)
     others = [name for name in ranking if name not in ("independence", "two-step", "gaussian")]
     if names := [name for name in ("gaussian", *others[:1]) if name in fits]:
         size = (4.2 * len(names), 4.6)
-        figure, axes = plt.subplots(
-            1, len(names), figsize=size, layout="constrained", squeeze=False
-        )
+        figure, axes = plt.subplots(1, len(names), figsize=size, layout="constrained", squeeze=False)
         for ax, name in zip(axes.flat, names, strict=True):
             fits[name].plot_copula(ax)
         cli.save(figure, folder, "government_figure_6")

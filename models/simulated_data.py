@@ -28,9 +28,7 @@ EXITS = {  # near that table's estimates: sigma, then the intercept and the thre
 TAU_M = 0.076
 
 
-def potential_coalitions(
-    cabinets: int, most_parties: int, rng: np.random.Generator
-) -> pd.DataFrame:
+def potential_coalitions(cabinets: int, most_parties: int, rng: np.random.Generator) -> pd.DataFrame:
     """A row for each non-empty subset of the parties in each parliament."""
     parliaments = []
     for parties in rng.integers(3, most_parties + 1, cabinets):
@@ -93,6 +91,4 @@ def unemployment(seed: int, people: Sequence[int] = PEOPLE) -> pd.DataFrame:
         "beta": {name: values[1:] for name, values in EXITS.items()},
         "tau": TAU_M,
     }
-    return bc.simulate_spells(
-        spells, UNEMPLOYMENT, truth, unit="unit", risks=list(EXITS), random_seed=rng
-    )
+    return bc.simulate_spells(spells, UNEMPLOYMENT, truth, unit="unit", risks=list(EXITS), random_seed=rng)

@@ -69,9 +69,7 @@ def truth(name: str) -> Estimates:
     """A design's model at its true parameters."""
     parameters = HAZARDS | {"tau": DESIGNS[name].tau_m}
     spells = empty_spells(DESIGNS[name].units)
-    data = bc.simulate_spells(
-        spells, "time ~ 1", parameters, unit="unit", risks=[1, 2], random_seed=0
-    )
+    data = bc.simulate_spells(spells, "time ~ 1", parameters, unit="unit", risks=[1, 2], random_seed=0)
     model = bc.MultiSpell(data, "time ~ 1", cause="cause", unit="unit", censored=None)
     return model.at_parameters(parameters)
 

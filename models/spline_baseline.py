@@ -65,9 +65,7 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def figure_of(results: pd.DataFrame) -> Figure:
-    figure, axes = plt.subplots(
-        2, 2, figsize=(9, 5.5), layout="constrained", sharex=True, sharey=True
-    )
+    figure, axes = plt.subplots(2, 2, figsize=(9, 5.5), layout="constrained", sharex=True, sharey=True)
     cells = results.groupby(["scenario", "margin"], sort=False)
     for ax, ((truth, margin), rows) in zip(axes.flat, cells, strict=True):
         rows, places = rows.sort_values("mean"), np.arange(1, len(rows) + 1)

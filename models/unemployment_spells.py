@@ -84,8 +84,7 @@ def show_table_4(model: bc.MultiSpell, pairwise: bool) -> None:
     versions: dict[str, dict] = {"all risks in one fit": {}}
     if pairwise and len(risks := model.risks.tolist()) > 2:
         versions = {
-            f"{risk} against the rest": {"pool": {"rest": [x for x in risks if x != risk]}}
-            for risk in risks
+            f"{risk} against the rest": {"pool": {"rest": [x for x in risks if x != risk]}} for risk in risks
         }
     for version, changes in versions.items():
         table, failures = table_4(model, **changes)
@@ -134,13 +133,7 @@ def save_curves(fit: Estimates, values: dict[str, list], folder: Path) -> None:
 
 
 def cause_label(text: str) -> int | str | None:
-    return (
-        int(text)
-        if text.removeprefix("-").isdecimal()
-        else None
-        if text.lower() == "none"
-        else text
-    )
+    return int(text) if text.removeprefix("-").isdecimal() else None if text.lower() == "none" else text
 
 
 def parser() -> ArgumentParser:
@@ -151,9 +144,7 @@ def parser() -> ArgumentParser:
     add("--unit", default="unit", help="column of unit ids (%(default)s)")
     add("--cause", default="cause", help="column of causes (%(default)s)")
     add("--censored", type=cause_label, default=0, help="a censored spell's cause (0), or None")
-    add(
-        "--order", default="spell", help="column that orders spells (%(default)s); '' for row order"
-    )
+    add("--order", default="spell", help="column that orders spells (%(default)s); '' for row order")
     add("--copula", choices=MOTHERS[1:], default="gumbel", help="the mother (%(default)s)")
     add("--margin", default="lognormal", help="every risk's distribution (%(default)s)")
     add("--effect", help="the covariate of Figure 3 (the formula's first)")

@@ -25,8 +25,5 @@ def real_cabinets():
     return read_shared("data/coalitions.csv.gz").merge(read_shared("data/cabinets.csv")[columns])
 
 
-CABINETS = {
-    "choice": "formed ~ minority + status_quo",
-    "duration": "days ~ minority + polarization",
-}
+CABINETS = {"choice": "formed ~ minority + status_quo", "duration": "days ~ minority + polarization"}
 CABINETS |= {"event": "event", "group": "cabinet_id"}

@@ -24,9 +24,7 @@ def choices(sets, theta, seed, kappas=(1, 2), size=3, limit=3.0):
     chosen = np.arange(size) == picked[:, None]
     frame = pd.DataFrame({"set": np.repeat(np.arange(sets), size), "z": z.ravel(), "x": x.ravel()})
     outcomes = {"time": np.minimum(time, limit), "event": time < limit}
-    return frame.assign(
-        chosen=chosen.ravel(), **{k: np.repeat(y, size) for k, y in outcomes.items()}
-    )
+    return frame.assign(chosen=chosen.ravel(), **{k: np.repeat(y, size) for k, y in outcomes.items()})
 
 
 def spells(sizes, tau, seed, limit=2.0):
@@ -57,10 +55,5 @@ def assert_recovers(result, truth):
 
 
 CHOICE_TRUTH = {"beta_choice[z]": 0.8, "beta[Intercept]": 0.5, "beta[x]": -0.4, "shape": 1.3}
-SPELL_TRUTH = {
-    "beta[1, Intercept]": 0.5,
-    "beta[2, Intercept]": 1.0,
-    "shape[1]": 1.3,
-    "shape[2]": 1.3,
-}
+SPELL_TRUTH = {"beta[1, Intercept]": 0.5, "beta[2, Intercept]": 1.0, "shape[1]": 1.3, "shape[2]": 1.3}
 SPELL_TRUTH |= {"beta[1, x]": -0.4, "beta[2, x]": -0.4}

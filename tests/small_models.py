@@ -15,9 +15,7 @@ QUICK = {"draws": 100, "chains": 2, "progressbar": False}
 def frame(kind, seed=0, size=40):
     """Every kind has the columns id, x, party, region, time and event."""
     rng = np.random.default_rng(seed)
-    sizes = (
-        np.resize([4, 3, 5, 1], size) if kind in ("choice", "spells") else np.ones(3 * size, int)
-    )
+    sizes = np.resize([4, 3, 5, 1], size) if kind in ("choice", "spells") else np.ones(3 * size, int)
     ids = np.repeat(np.arange(len(sizes)), sizes)
     count, x = len(ids), rng.normal(size=len(ids))
     frailty = rng.normal(size=len(sizes))[ids]
@@ -36,9 +34,7 @@ def frame(kind, seed=0, size=40):
         return data.assign(chosen=(pd.Series(score).groupby(ids).transform("max") == score) * 1)
     if kind == "spells":
         return data.assign(event=data.event * rng.integers(1, 3, count))
-    return (
-        data.assign(score=score) if kind == "bivariate" else data.assign(chosen=(score > -0.4) * 1)
-    )
+    return data.assign(score=score) if kind == "bivariate" else data.assign(chosen=(score > -0.4) * 1)
 
 
 def model(kind, data=None, terms="x", time="time", event="event", id="id", **settings):

@@ -13,9 +13,7 @@ def test_the_band_has_its_stated_level():
     assert (calibration.uniformity(ranks) < 0.1).mean() == pytest.approx(0.1, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    "case", ["ChoiceDuration nm(1,2)", "MultiSpell gumbel", "Bivariate gumbel"]
-)
+@pytest.mark.parametrize("case", ["ChoiceDuration nm(1,2)", "MultiSpell gumbel", "Bivariate gumbel"])
 def test_ranks_are_uniform(case):
     results = calibration.repeat(calibration.ranks_once, case, 40, **SHORT)
     assert calibration.rank_summary(results)["adjusted p"] > 0.01

@@ -13,9 +13,7 @@ SPELL_CHECKS = ("survival", "incidence", "pit", "dependence")
 
 def p_values(model, kinds):
     fit = model.fit(250, **QUIET)
-    return pd.Series(
-        {kind: fit.check(kind, draws=200, random_seed=1).p_value.item() for kind in kinds}
-    )
+    return pd.Series({kind: fit.check(kind, draws=200, random_seed=1).p_value.item() for kind in kinds})
 
 
 def followed(count, seed):
@@ -23,12 +21,8 @@ def followed(count, seed):
     frame = spells([80] * count, 0.3, seed, limit=np.inf)
     by_unit = frame.groupby("unit")
     before = by_unit.time.cumsum() - frame.time
-    is_seen = (before < 5) & (
-        (frame.cause == 2).groupby(frame.unit).cumsum() - (frame.cause == 2) == 0
-    )
-    cut = frame.assign(
-        time=np.minimum(frame.time, 5 - before), cause=frame.cause * (before + frame.time < 5)
-    )
+    is_seen = (before < 5) & ((frame.cause == 2).groupby(frame.unit).cumsum() - (frame.cause == 2) == 0)
+    cut = frame.assign(time=np.minimum(frame.time, 5 - before), cause=frame.cause * (before + frame.time < 5))
     return cut.assign(spell=by_unit.cumcount(), window=5.0)[is_seen]
 
 
@@ -71,9 +65,7 @@ def test_a_wrong_copula_with_the_right_margins_is_flagged():
 def test_a_wrong_utility_is_flagged():
     frame = choices(2500, 0.0, seed=8)
     assert (
-        p_values(
-            choice_model(frame, choice="chosen ~ I(z**5)", copula="independence"), ["choice"]
-        ).item()
+        p_values(choice_model(frame, choice="chosen ~ I(z**5)", copula="independence"), ["choice"]).item()
         < 0.02
     )
 
@@ -82,20 +74,14 @@ def test_a_wrong_utility_is_flagged():
 def test_the_observed_curves_are_those_of_lifelines():
     frame = spells([2] * 100, 0.3, seed=9, limit=np.random.default_rng(9).uniform(0.3, 3, 200))
     prior = spell_model(frame).sample_prior(60, 1)
-    survival, incidence = (
-        prior.check(kind, draws=60, random_seed=1) for kind in ("survival", "incidence")
-    )
+    survival, incidence = (prior.check(kind, draws=60, random_seed=1) for kind in ("survival", "incidence"))
     np.testing.assert_allclose(
         survival.observed,
         lifelines.KaplanMeierFitter().fit(frame.time, frame.cause > 0).predict(survival.time),
     )
     theirs = lifelines.AalenJohansenFitter(calculate_variance=False).fit(frame.time, frame.cause, 2)
-    np.testing.assert_allclose(
-        incidence.observed.sel(risk=2), theirs.predict(incidence.time), atol=1e-12
-    )
-    assert (
-        np.ptp(survival.replicated.isel(time=30).values) > 0.8
-    )  # the prior allows almost anything
+    np.testing.assert_allclose(incidence.observed.sel(risk=2), theirs.predict(incidence.time), atol=1e-12)
+    assert np.ptp(survival.replicated.isel(time=30).values) > 0.8  # the prior allows almost anything
 
 
 def test_checks_reject_what_does_not_apply():

@@ -77,9 +77,7 @@ def test_repairs_bring_long_units_to_the_exact_refits():
 def dominated():
     """One unit holds nearly all the data, so no reweighting can leave it out."""
     return bc.sweep(
-        spell_model(spells([2, 3, 2, 3, 300], 0.3, seed=4, limit=0.7)),
-        ["clayton", "independence"],
-        **QUIET,
+        spell_model(spells([2, 3, 2, 3, 300], 0.3, seed=4, limit=0.7)), ["clayton", "independence"], **QUIET
     )
 
 
@@ -113,20 +111,10 @@ def test_a_stack_mixes_predictions_by_weight(fits):
 
 
 def test_a_sweep_crosses_copulas_and_margins_and_keeps_the_priors_that_apply():
-    priors = {
-        "tau": bc.Prior("Uniform", lower=0, upper=0.2),
-        "shape": bc.Prior("Gamma", alpha=2, beta=2),
-    }
+    priors = {"tau": bc.Prior("Uniform", lower=0, upper=0.2), "shape": bc.Prior("Gamma", alpha=2, beta=2)}
     model = spell_model(spells([3] * 40, 0.5, seed=5), priors=priors)
-    fits = bc.sweep(
-        model, ["independence", "joe"], margins=["weibull", "lognormal"], draws=500, **QUIET
-    )
-    assert list(fits) == [
-        "independence/weibull",
-        "independence/lognormal",
-        "joe/weibull",
-        "joe/lognormal",
-    ]
+    fits = bc.sweep(model, ["independence", "joe"], margins=["weibull", "lognormal"], draws=500, **QUIET)
+    assert list(fits) == ["independence/weibull", "independence/lognormal", "joe/weibull", "joe/lognormal"]
     assert fits["joe/lognormal"].idata["posterior/tau"].max() <= 0.2
     assert fits["independence/weibull"].model.priors["shape"] == priors["shape"]
     table = bc.coefficients(fits, ["beta[1, x]", "tau"])

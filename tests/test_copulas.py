@@ -182,10 +182,7 @@ def test_tau_and_rho_across_the_range(name, thetas):
     weights = step**2 * stats.logistic.pdf(w) * stats.logistic.pdf(y)
     for theta in thetas:
         x = solve_increasing(
-            lambda x, theta=theta: c.log_conditional(x, y, (theta,)),
-            special.log_expit(w),
-            0.0,
-            64.0,
+            lambda x, theta=theta: c.log_conditional(x, y, (theta,)), special.log_expit(w), 0.0, 64.0
         )
         u, v = special.expit([x, y])
         assert c.tau(theta) == pytest.approx(4 * weights @ c.cdf(u, v, theta) - 1, abs=1e-6)
@@ -245,9 +242,7 @@ def test_gradients_on_tapes_match_differences_out_to_logits_of_700(name):
         return all_terms(c, x, y, parameters)
 
     moves = np.eye(len(inputs))[..., None]
-    expected = np.array(
-        [slope(lambda h, e=e: np.array(terms(*inputs + h * e)), 1e-3) for e in moves]
-    )
+    expected = np.array([slope(lambda h, e=e: np.array(terms(*inputs + h * e)), 1e-3) for e in moves])
     for term in range(7):
         value, *gradient = on_tape(lambda *nodes, term=term: terms(*nodes)[term], *inputs)
         assert np.isfinite(value).all()
@@ -339,9 +334,7 @@ def test_frailty_has_the_laplace_transform_psi(name, tau):
     assert_allclose(transform, u, atol=2 / n**0.5)
 
 
-@pytest.mark.parametrize(
-    "name", ["bb7", "clayton", "frank", "gaussian", "gumbel", "joe", "student"]
-)
+@pytest.mark.parametrize("name", ["bb7", "clayton", "frank", "gaussian", "gumbel", "joe", "student"])
 def test_interior_matches_vinecopulib(name):
     theta, points = theta_of(name), np.column_stack([U, V])
     for c in rotations(name)[: 1 if name in ("frank", "gaussian", "student") else 4]:
@@ -405,28 +398,14 @@ def test_fukumotos_values_for_a_tau_of_a_tenth():
     assert bc.Gaussian().theta_from_tau(0.1) == pytest.approx(0.156, abs=5e-4)
 
 
-@pytest.mark.parametrize(
-    "name", ["chesneau(2,1,1.5,1)", "chesneau(1,3,1,2.5)", "chesneau(1,1,0.5,1)"]
-)
+@pytest.mark.parametrize("name", ["chesneau(2,1,1.5,1)", "chesneau(1,3,1,2.5)", "chesneau(1,1,0.5,1)"])
 def test_chesneau_refuses_powers_that_give_no_copula(name):
     with pytest.raises(bc.InputError, match="Chesneau's p"):
         bc.copula(name)
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "gauss",
-        "",
-        None,
-        "clayton45",
-        "clayton(90)",
-        "nm",
-        "nm(1)",
-        "nm(a,b)",
-        "nm(0,1)",
-        "nm(1.5,1)",
-    ],
+    "name", ["gauss", "", None, "clayton45", "clayton(90)", "nm", "nm(1)", "nm(a,b)", "nm(0,1)", "nm(1.5,1)"]
 )
 def test_bad_names(name):
     with pytest.raises(bc.InputError):

@@ -8,15 +8,7 @@ import statsmodels.api as sm
 from features import FEATURES, pairs
 from scipy import stats
 from shared_data import read_shared
-from simulated import (
-    CHOICE_TRUTH,
-    QUIET,
-    assert_recovers,
-    choice_model,
-    choices,
-    spell_model,
-    spells,
-)
+from simulated import CHOICE_TRUTH, QUIET, assert_recovers, choice_model, choices, spell_model, spells
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import bayescop as bc
@@ -61,12 +53,8 @@ def test_a_censored_duration_with_each_margin(second, margin, truth):
 def test_the_ordered_probit_is_that_of_statsmodels():
     frame = pairs(300, np.random.default_rng(2))
     fit = pair_model(frame, "level ~ x", "ordinal", copula="independence").mle()
-    theirs = OrderedModel(frame.level, frame[["x"]], distr="probit").fit(
-        method="newton", disp=False
-    )
-    np.testing.assert_allclose(
-        fit.predict("probability", at=frame[["x"]]), theirs.predict(), atol=1e-5
-    )
+    theirs = OrderedModel(frame.level, frame[["x"]], distr="probit").fit(method="newton", disp=False)
+    np.testing.assert_allclose(fit.predict("probability", at=frame[["x"]]), theirs.predict(), atol=1e-5)
 
 
 def test_normal_margins_with_a_gaussian_copula_are_a_bivariate_normal():
@@ -97,43 +85,27 @@ def test_retinopathy_with_clayton_on_the_survival_functions():
         index="id", columns="trt", values=["futime", "status"]
     )
     eyes.columns = ["untreated", "treated", "lost0", "lost1"]
-    settings = {
-        "margins": ("weibull", "weibull"),
-        "events": ("lost0", "lost1"),
-        "shared": ["shape"],
-    }
-    model = bc.Bivariate(
-        eyes, "untreated ~ 1", "treated ~ 1", copula="clayton", joins="survival", **settings
-    )
+    settings = {"margins": ("weibull", "weibull"), "events": ("lost0", "lost1"), "shared": ["shape"]}
+    model = bc.Bivariate(eyes, "untreated ~ 1", "treated ~ 1", copula="clayton", joins="survival", **settings)
     assert model.mle().loglik == pytest.approx(-829.603, abs=1e-3)
-    assert model.replace(copula="clayton180", joins="cdf").mle().loglik == pytest.approx(
-        -829.603, abs=1e-3
-    )
+    assert model.replace(copula="clayton180", joins="cdf").mle().loglik == pytest.approx(-829.603, abs=1e-3)
     assert "joining survival functions" in repr(model)
 
 
 def test_civil_wars_are_nonmonotonic():
     wars = read_shared("data/cow_civil_wars.csv").dropna().assign(at_least=lambda x: x.years - 1)
     model = bc.Bivariate(
-        wars,
-        "at_least ~ 1",
-        "outcome3 ~ 1",
-        margins=("lognormal", "ordinal"),
-        upper=("years", None),
+        wars, "at_least ~ 1", "outcome3 ~ 1", margins=("lognormal", "ordinal"), upper=("years", None)
     )
     table = bc.compare(
-        bc.sweep(
-            model, ["independence", "gaussian"], kappas=[1, 2], method="mle", progressbar=False
-        )
+        bc.sweep(model, ["independence", "gaussian"], kappas=[1, 2], method="mle", progressbar=False)
     )
     assert table.index[0] == "nm(1,2)"
     assert "joining CDFs" in repr(model)
 
 
 def test_delayed_entry_of_a_pair_allows_for_the_copula():
-    frame = (
-        pairs(6000, np.random.default_rng(5), "clayton", 2.0).assign(entry=0.6).query("time > 0.6")
-    )
+    frame = pairs(6000, np.random.default_rng(5), "clayton", 2.0).assign(entry=0.6).query("time > 0.6")
     assert_recovers(
         pair_model(frame, "y ~ x", "normal", copula="clayton", entry=("entry", None)).mle(),
         TIME | {"theta": 2, "beta[y, Intercept]": 0},
@@ -142,14 +114,9 @@ def test_delayed_entry_of_a_pair_allows_for_the_copula():
 
 def test_selection_with_normal_errors_is_heckmans_model():
     rng = np.random.default_rng(6)
-    (x, z), errors = (
-        rng.normal(size=(2, 1500)),
-        rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 1500),
-    )
+    (x, z), errors = (rng.normal(size=(2, 1500)), rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 1500))
     seen, log_time = 0.3 + z + errors[:, 0] > 0, 1 + 0.5 * x + 0.8 * errors[:, 1]
-    frame = pd.DataFrame(
-        {"x": x, "z": z, "seen": seen, "time": np.where(seen, np.exp(log_time), np.nan)}
-    )
+    frame = pd.DataFrame({"x": x, "z": z, "seen": seen, "time": np.where(seen, np.exp(log_time), np.nan)})
     model = bc.Selection(frame, "seen ~ z", "time ~ x", event=None, margin="lognormal")
     found = model.mle()
     assert_recovers(
@@ -166,9 +133,7 @@ def test_selection_with_normal_errors_is_heckmans_model():
         - np.log(sigma)
         - log_time
     )
-    assert found.loglik == pytest.approx(
-        np.where(seen, inside, stats.norm.logcdf(-a - b * z)).sum()
-    )
+    assert found.loglik == pytest.approx(np.where(seen, inside, stats.norm.logcdf(-a - b * z)).sum())
     probit = sm.Probit(seen, sm.add_constant(z)).fit(disp=False)
     np.testing.assert_allclose(
         model.replace(copula="independence").mle().predict("probability", at=frame[["z"]]),
@@ -183,8 +148,7 @@ def test_a_spline_removes_a_false_mode_and_keeps_a_true_one():
     frame = choices(1500, 0.0, seed=7, size=6, limit=99)
     frame["time"] = np.exp(stats.norm.ppf(frame.time.rank(method="dense") / 1501))  # now log-normal
     false, mended = (
-        choice_model(frame, duration="time ~ 1", margin=name).mle()
-        for name in ("weibull", "spline")
+        choice_model(frame, duration="time ~ 1", margin=name).mle() for name in ("weibull", "spline")
     )
     assert abs(false.params["theta"]) > 5 * false.summary().se["theta"]
     assert_recovers(mended, {"theta": 0})
@@ -194,10 +158,7 @@ def test_a_spline_removes_a_false_mode_and_keeps_a_true_one():
 
 
 def test_covariates_on_the_dependence_of_spells():
-    weak, strong = (
-        spells([3] * 300, 0.15, seed=9).assign(w=0),
-        spells([3] * 300, 0.6, seed=10).assign(w=1),
-    )
+    weak, strong = (spells([3] * 300, 0.15, seed=9).assign(w=0), spells([3] * 300, 0.6, seed=10).assign(w=1))
     frame = pd.concat([weak, strong.assign(unit=strong.unit + 300)])
     low, high = 0.3 / 0.85, 3.0
     fit = spell_model(frame, dependence="~ w").fit(250, **QUIET)
@@ -227,9 +188,7 @@ def test_covariates_on_the_dependence_of_a_choice():
 @pytest.mark.parametrize("spread", [0.0, 0.3, 1.5])
 def test_group_effects_sample_without_divergences(spread):
     rng = np.random.default_rng(13)
-    frame = spells([2] * 300, 0.3, seed=13, limit=np.inf).assign(
-        site=lambda x: rng.integers(25, size=600)
-    )
+    frame = spells([2] * 300, 0.3, seed=13, limit=np.inf).assign(site=lambda x: rng.integers(25, size=600))
     effects = rng.normal(0, spread, 25)
     frame = frame.assign(time=frame.time * np.exp(effects[frame.site]), cause=1)
     fit = spell_model(frame, formula="time ~ x + (1|site)", censored=None).fit(**QUIET)
@@ -241,18 +200,13 @@ def test_party_effects_in_the_choice():
     rng = np.random.default_rng(14)
     effects, members = rng.normal(0, 0.8, 30), np.argsort(rng.random((3200, 30)), axis=1)[:, :2]
     utility = (effects[members].sum(axis=1) + rng.gumbel(size=3200)).reshape(-1, 4)
-    frame = choices(800, 0.0, seed=14, size=4).assign(
-        members=[f"p{a:02} p{b:02}" for a, b in members]
-    )
+    frame = choices(800, 0.0, seed=14, size=4).assign(members=[f"p{a:02} p{b:02}" for a, b in members])
     frame["chosen"] = (utility == utility.max(axis=1, keepdims=True)).ravel()
     fit = choice_model(frame, choice="chosen ~ (1|mm(members))", copula="fgm").fit(**QUIET)
     assert not fit.problems
     assert_recovers(fit, {"members_effect_choice_sd": effects.std()})
     assert (
-        np.corrcoef(fit.idata["posterior/members_effect_choice"].mean(["chain", "draw"]), effects)[
-            0, 1
-        ]
-        > 0.9
+        np.corrcoef(fit.idata["posterior/members_effect_choice"].mean(["chain", "draw"]), effects)[0, 1] > 0.9
     )
 
 

@@ -25,9 +25,7 @@ COPULAS = ["independence", "gumbel", "clayton"]
 
 def python(script, *arguments, cwd=Path(__file__).parent, **environment):
     command = [sys.executable, "-c", script, *arguments]
-    return subprocess.Popen(
-        command, cwd=cwd, env=os.environ | environment, stdout=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
 
 
 def output(process, timeout=600):
@@ -87,10 +85,7 @@ def test_one_failed_fit_does_not_lose_a_sweep(monkeypatch):
     failing_on("gumbel", bc.FitError("no luck"), monkeypatch)
     with pytest.warns(bc.FitWarning, match="gumbel has no fit"):
         fits = bc.sweep(model("spells"), COPULAS, random_seed=1, **QUICK)
-    assert (list(fits), fits.missing) == (
-        ["independence", "clayton"],
-        {"gumbel": "FitError: no luck"},
-    )
+    assert (list(fits), fits.missing) == (["independence", "clayton"], {"gumbel": "FitError: no luck"})
 
 
 def test_a_failed_save_does_not_lose_a_fit(monkeypatch, tmp_path):
@@ -99,9 +94,7 @@ def test_a_failed_save_does_not_lose_a_fit(monkeypatch, tmp_path):
 
     monkeypatch.setattr(bc.Fit, "save", refuse)
     with pytest.warns(bc.FitWarning) as caught:
-        assert list(bc.sweep(model("spells"), folder=tmp_path, random_seed=1, **QUICK)) == [
-            "gumbel"
-        ]
+        assert list(bc.sweep(model("spells"), folder=tmp_path, random_seed=1, **QUICK)) == ["gumbel"]
     assert "could not be saved" in str(caught[0].message)
 
 
@@ -118,9 +111,7 @@ def test_a_dead_worker_does_not_lose_a_sweep():
             return future
 
     with pytest.warns(bc.FitWarning, match="gumbel has no fit: .*out of memory"):
-        fits = bc.sweep(
-            model("spells"), COPULAS, method="mle", executor=DiesOnGumbel(), progressbar=False
-        )
+        fits = bc.sweep(model("spells"), COPULAS, method="mle", executor=DiesOnGumbel(), progressbar=False)
     assert list(fits) == ["independence", "clayton"]
 
 
@@ -172,11 +163,7 @@ def executor(request):
             yield client.get_executor()
     else:
         spawn = multiprocessing.get_context("spawn")
-        with (
-            ThreadPoolExecutor(2)
-            if request.param == "threads"
-            else ProcessPoolExecutor(1, spawn) as pool
-        ):
+        with ThreadPoolExecutor(2) if request.param == "threads" else ProcessPoolExecutor(1, spawn) as pool:
             yield pool
 
 

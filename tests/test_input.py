@@ -132,9 +132,7 @@ def test_an_impossible_duration_is_named_by_its_row_label(kind, value):
 @pytest.mark.parametrize("kind", ["choice", "selection"])
 def test_durations_are_read_only_where_chosen(kind):
     data = frame(kind)
-    unseen = changed(
-        changed(data, "time", data.chosen == 0, "."), "event", data.chosen == 0, np.nan
-    )
+    unseen = changed(changed(data, "time", data.chosen == 0, "."), "event", data.chosen == 0, np.nan)
     assert_same(model(kind, unseen), model(kind))
 
 
@@ -198,9 +196,7 @@ def test_one_row_is_predicted_as_in_the_full_frame(kind, terms):
     values = Estimates(built, built.space.constrain(np.full(built.space.dimension, 0.1)))
     full = values.predict("survival", [1.0], data, **options)
     for row in data.index[:4]:
-        alone = values.predict(
-            "survival", [1.0], dict(data.loc[row, built.data.columns]), **options
-        )
+        alone = values.predict("survival", [1.0], dict(data.loc[row, built.data.columns]), **options)
         np.testing.assert_allclose(alone, full.sel(row=row), rtol=1e-12)
 
 
@@ -268,9 +264,7 @@ def test_numbers_that_arrived_as_text_are_never_categories(kind, name, text):
 @pytest.mark.parametrize("name", ["region", "event", "id"])
 def test_labels_that_differ_by_case_or_spaces_are_refused(name, twin):
     data = frame("spells")
-    data = data.assign(
-        id=data.id.map("u{}".format), event=np.array(["no", "war", "vote"])[data.event]
-    )
+    data = data.assign(id=data.id.map("u{}".format), event=np.array(["no", "war", "vote"])[data.event])
     with refused(repr(name), "only by case or spaces", "in row 2."):
         model("spells", changed(data, name, 2, twin(data[name][2])), "region", censored="no")
 
@@ -375,9 +369,7 @@ NEEDS = {
     "distinct rows": (predicted, 130),
     "values in its result": (predicted, 1300),
     "ordinal levels": (
-        lambda: model(
-            "bivariate", frame("bivariate").eval("score = id % 4"), margins=("weibull", "ordinal")
-        ),
+        lambda: model("bivariate", frame("bivariate").eval("score = id % 4"), margins=("weibull", "ordinal")),
         4,
     ),
 }

@@ -232,9 +232,7 @@ def test_gradients_match_differences_with_a_theta_for_each_unit(mother, risks, m
 
     terms, *gradients = evaluate(mother, theta, units, risks, margin)
     assert error(np.concatenate(gradients), differences(total, point)) < 1e-5
-    apart = [
-        evaluate(mother, t, [x], risks, margin)[0][0] for t, x in zip(theta, units, strict=True)
-    ]
+    apart = [evaluate(mother, t, [x], risks, margin)[0][0] for t, x in zip(theta, units, strict=True)]
     assert terms == pytest.approx(apart, abs=1e-10)
 
 
@@ -259,13 +257,7 @@ def coarsened_spells(units, seed):
     upper = np.where(cause > 0, lower + 0.5, np.nan)
     data = pd.DataFrame({"unit": unit, "x": x, "time": lower, "upper": upper, "cause": cause})
     model = bc.MultiSpell(
-        data,
-        "time ~ x",
-        cause="cause",
-        unit="unit",
-        upper="upper",
-        copula="clayton",
-        margin="weibull",
+        data, "time ~ x", cause="cause", unit="unit", upper="upper", copula="clayton", margin="weibull"
     )
     return model, {"beta": [[0.5, 0.4], [1.0, -0.3]], "shape": shape, "tau": 0.4}
 
@@ -324,12 +316,7 @@ def test_unemployment_in_whole_years():
     data = read_shared("data/nlsy_unemployment.csv")
     data = data.assign(upper=data["time"], time=data["time"] - (data["cause"] > 0))
     model = bc.MultiSpell(
-        data,
-        "time ~ age + sex + child",
-        cause="cause",
-        unit="unit",
-        upper="upper",
-        copula="clayton",
+        data, "time ~ age + sex + child", cause="cause", unit="unit", upper="upper", copula="clayton"
     )
     ml = model.mle()
     assert ml.loglik > model.with_copula("independence").mle().loglik + 2

@@ -35,12 +35,8 @@ def terms_at(model, **parameters):
 )
 def test_margins_match_scipy(name, parameters, law):
     t = np.geomspace(1e-3, 12, 20)
-    np.testing.assert_allclose(
-        margin(name).log_survival(np.log(t), 1, *parameters), law.logsf(t), 1e-9
-    )
-    np.testing.assert_allclose(
-        margin(name).log_density(np.log(t), 1, *parameters), law.logpdf(t), 1e-9
-    )
+    np.testing.assert_allclose(margin(name).log_survival(np.log(t), 1, *parameters), law.logsf(t), 1e-9)
+    np.testing.assert_allclose(margin(name).log_density(np.log(t), 1, *parameters), law.logpdf(t), 1e-9)
 
 
 def test_margins_far_in_the_tail():
@@ -53,9 +49,7 @@ def test_a_spline_hazard_is_the_slope_of_its_cumulative_hazard():
     rng = np.random.default_rng(1)
     spline, wiggles = margin("spline").fitted_to(rng.exponential(size=200)), rng.normal(size=9)
     x, arguments = np.linspace(-9, 4, 200), (0.3, 1.4, *wiggles)
-    slope = (
-        spline.log_survival(x - 1e-6, *arguments) - spline.log_survival(x + 1e-6, *arguments)
-    ) / 2e-6
+    slope = (spline.log_survival(x - 1e-6, *arguments) - spline.log_survival(x + 1e-6, *arguments)) / 2e-6
     np.testing.assert_allclose(spline.log_hazard(x, *arguments), np.log(slope) - x, atol=1e-6)
     flat = spline.log_survival(x, 0.3, 1.4, *np.zeros(9))
     np.testing.assert_allclose(flat, margin("weibull").log_survival(x, 0.3, 1.4))
@@ -74,9 +68,7 @@ def exact_generator(name, theta):
         return out
 
     def one_minus(weight, s, order):
-        return [
-            (n == 0) - weight * mp.exp(-s) * (-1) ** n / mp.factorial(n) for n in range(order + 1)
-        ]
+        return [(n == 0) - weight * mp.exp(-s) * (-1) ** n / mp.factorial(n) for n in range(order + 1)]
 
     def gumbel(s, order):
         inner, out = (
@@ -104,10 +96,7 @@ def exact_generator(name, theta):
         "frank": (
             lambda u: -mp.log(mp.expm1(-theta * u) / mp.expm1(-theta)),
             lambda s, n: (
-                (-1) ** n
-                * mp.polylog(1 - n, -mp.expm1(-theta) * mp.exp(-s))
-                / theta
-                / mp.factorial(n)
+                (-1) ** n * mp.polylog(1 - n, -mp.expm1(-theta) * mp.exp(-s)) / theta / mp.factorial(n)
             ),
         ),
     }[name]
@@ -140,12 +129,8 @@ def test_units_of_any_length_match_high_precision(name):
 @pytest.mark.parametrize("name", MOTHERS)
 def test_a_mother_at_independence_gives_the_margins(name):
     frame, margins = spells([1, 3, 50], 0.3, seed=4), {"beta": [0.5, -0.4], "shape": 1.2}
-    joined = terms_at(
-        spell_model(frame, copula=name), theta=bc.copula(name).independent_at, **margins
-    )
-    np.testing.assert_allclose(
-        joined, terms_at(spell_model(frame, copula="independence"), **margins), 1e-11
-    )
+    joined = terms_at(spell_model(frame, copula=name), theta=bc.copula(name).independent_at, **margins)
+    np.testing.assert_allclose(joined, terms_at(spell_model(frame, copula="independence"), **margins), 1e-11)
 
 
 def assert_gradient_matches_differences(model):
@@ -164,9 +149,7 @@ def test_spell_gradients_with_every_censoring_pattern(name):
     )
 
 
-@pytest.mark.parametrize(
-    "name", ["gaussian", "nm(2,3)", "clayton90", "joe180", "plackett", "two-step"]
-)
+@pytest.mark.parametrize("name", ["gaussian", "nm(2,3)", "clayton90", "joe180", "plackett", "two-step"])
 def test_choice_gradients_with_ragged_sets(name):
     frame = choices(30, 0.5, seed=7, size=4)
     ragged = frame[frame.chosen | (frame.set % 4 > frame.index % 4)]  # some have one alternative
@@ -177,10 +160,7 @@ def test_choice_terms_are_equations_5_and_6():
     frame = choices(40, 0.5, seed=8).assign(z=lambda x: x.z.round())  # so that alternatives merge
     got = terms_at(choice_model(frame), beta_choice=0.7, beta=[0.4, -0.3], shape=1.2, theta=-0.6)
     weight = np.exp(0.7 * frame.z)
-    u, picked = (
-        (weight / weight.groupby(frame.set).transform("sum"))[frame.chosen],
-        frame[frame.chosen],
-    )
+    u, picked = ((weight / weight.groupby(frame.set).transform("sum"))[frame.chosen], frame[frame.chosen])
     law = stats.weibull_min(1.2, scale=np.exp(0.4 - 0.3 * picked.x))
     v, wave = law.cdf(picked.time), -0.6 * np.sin(np.pi * u) / np.pi
     ended = (u + wave * np.cos(2 * np.pi * v)) * law.pdf(picked.time)
@@ -200,9 +180,7 @@ def test_tiny_probabilities_and_huge_utilities_keep_their_accuracy():
 
 
 def maximum_of(model, start):
-    function = model.compile_fn(
-        [model.observedlogp, model.dlogp(jacobian=False)], mode="FAST_COMPILE"
-    )
+    function = model.compile_fn([model.observedlogp, model.dlogp(jacobian=False)], mode="FAST_COMPILE")
     found = optimize.minimize(
         lambda x: tuple(-y for y in function({"x": x})), start, jac=True, options={"gtol": 1e-6}
     )

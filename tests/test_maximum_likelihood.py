@@ -20,11 +20,7 @@ def test_cabinets_match_the_independent_fits():
     for name, (loglik, theta) in reference.drop("amh90").iterrows():
         assert fits[name].loglik == pytest.approx(loglik, abs=0.01), name
         assert fits[name].params.get("theta", 0) == pytest.approx(theta, abs=1e-3), name
-    assert {name for name, fit in fits.items() if fit.on_bound} == {
-        "amh90",
-        "clayton",
-        "clayton180",
-    }
+    assert {name for name, fit in fits.items() if fit.on_bound} == {"amh90", "clayton", "clayton180"}
 
     # The reference holds amh90 at 0.999. Its maximum is at 1, which is a little higher.
     best = fits["amh90"]
@@ -78,18 +74,13 @@ def test_the_separate_model_matches_lifelines_and_statsmodels(margin, fitter):
     ours = choice_model(frame, copula="independence", margin=margin).mle()
     logit = ConditionalLogit(frame.chosen * 1, frame[["z"]], groups=frame.set).fit(method="newton")
     durations = fitter().fit(
-        frame.loc[frame.chosen, ["time", "event", "x"]],
-        "time",
-        "event",
-        fit_options={"ftol": 1e-13},
+        frame.loc[frame.chosen, ["time", "event", "x"]], "time", "event", fit_options={"ftol": 1e-13}
     )
     assert ours.loglik == pytest.approx(logit.llf + durations.log_likelihood_, abs=1e-5)
     theirs = durations.summary.xs("x", level=1)[["coef", "se(coef)"]].iloc[0]
     table = ours.summary()[["estimate", "se"]]
     np.testing.assert_allclose(table.loc["beta[x]"], theirs, atol=1e-4)
-    np.testing.assert_allclose(
-        table.loc["beta_choice[z]"], [logit.params.z, logit.bse.z], atol=1e-4
-    )
+    np.testing.assert_allclose(table.loc["beta_choice[z]"], [logit.params.z, logit.bse.z], atol=1e-4)
 
 
 def test_a_maximum_on_a_bound_has_no_standard_error():
@@ -104,15 +95,9 @@ def test_a_maximum_on_a_bound_has_no_standard_error():
 def test_clustered_errors_match_statsmodels():
     """An exponential duration is a Poisson count with the time as its exposure."""
     frame = spells([4] * 80, 0.5, seed=3).assign(cause=lambda x: (x.cause > 0) * 1)
-    ours = (
-        spell_model(frame, copula="independence", margin="exponential").mle(robust=True).summary()
-    )
-    poisson = sm.GLM(
-        frame.cause, sm.add_constant(frame.x), sm.families.Poisson(), exposure=frame.time
-    )
-    theirs = poisson.fit(
-        cov_type="cluster", cov_kwds={"groups": frame.unit, "use_correction": False}
-    )
+    ours = spell_model(frame, copula="independence", margin="exponential").mle(robust=True).summary()
+    poisson = sm.GLM(frame.cause, sm.add_constant(frame.x), sm.families.Poisson(), exposure=frame.time)
+    theirs = poisson.fit(cov_type="cluster", cov_kwds={"groups": frame.unit, "use_correction": False})
     np.testing.assert_allclose(ours.estimate, -theirs.params, atol=1e-6)
     np.testing.assert_allclose(ours.se, theirs.bse, rtol=1e-4)
 
@@ -144,10 +129,7 @@ def test_each_risk_can_have_its_own_formula_and_margin():
     together = spell_model(frame, formula=formula, margin=margin, copula="independence").mle()
     apart = [
         spell_model(
-            frame.assign(cause=(frame.cause == risk) * 1),
-            formula=text,
-            margin=name,
-            copula="independence",
+            frame.assign(cause=(frame.cause == risk) * 1), formula=text, margin=name, copula="independence"
         ).mle()
         for risk, (text, name) in own.items()
     ]

@@ -36,9 +36,7 @@ def choice_model(theta, groups, copula):
     time = np.repeat(np.logaddexp(0, v) ** (1 / 1.3), 2)
     columns = {"chosen": np.eye(2)[chosen].ravel(), "x": x.ravel(), "time": np.minimum(time, 2)}
     data = pd.DataFrame(columns).assign(set=np.repeat(np.arange(groups), 2), ended=time < 2)
-    return bc.ChoiceDuration(
-        data, "chosen ~ x", "time ~ 1", group="set", event="ended", copula=copula
-    )
+    return bc.ChoiceDuration(data, "chosen ~ x", "time ~ 1", group="set", event="ended", copula=copula)
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +107,7 @@ def test_pymc_model_is_the_density_that_is_sampled(model):
     assert pymc_model.named_vars_to_dims["theta"] == ("kappa1", "kappa2")
     point = np.random.default_rng(1).normal(size=space.dimension)
     named = {
-        x.name: point[space.point_slices[pymc_model.values_to_rvs[x].name]]
-        for x in pymc_model.value_vars
+        x.name: point[space.point_slices[pymc_model.values_to_rvs[x].name]] for x in pymc_model.value_vars
     }
     value, gradient = pymc_model.compile_fn([pymc_model.logp(), pymc_model.dlogp()])(named)
     expected = Target(space, model.process.blocks).value_and_gradient(point)
@@ -183,9 +180,7 @@ def test_multivariate_draws_follow_the_density():
         assert stats.chisquare(counts.ravel()).pvalue > 1e-4
 
 
-@pytest.mark.parametrize(
-    ("theta", "kappa"), [(1.1, (1, 1)), (0.5, (1,)), (0.5, (1, 1.5)), (0.5, 2)]
-)
+@pytest.mark.parametrize(("theta", "kappa"), [(1.1, (1, 1)), (0.5, (1,)), (0.5, (1, 1.5)), (0.5, 2)])
 def test_multivariate_arguments_are_checked(theta, kappa):
     with pytest.raises(bc.InputError):
         MultivariateNormalMode.dist(theta, kappa)

@@ -39,12 +39,7 @@ def test_functions_and_slopes_have_full_relative_accuracy(name):
 def test_special_values_are_those_of_numpy():
     x = np.array([0, -1, 5e-324, 1e-310, np.inf, -np.inf, np.nan, 709.7, 710, -745, -746])
     with np.errstate(all="ignore"):
-        for ours, theirs in (
-            (pt.exp, np.exp),
-            (pt.log, np.log),
-            (pt.log1p, np.log1p),
-            (pt.expm1, np.expm1),
-        ):
+        for ours, theirs in ((pt.exp, np.exp), (pt.log, np.log), (pt.log1p, np.log1p), (pt.expm1, np.expm1)):
             np.testing.assert_allclose(Formula(ours, 1, "f")(x), theirs(x), rtol=1e-15)
 
 

@@ -53,10 +53,7 @@ def test_positive_tau_makes_chosen_durations_shorter():
 @pytest.mark.filterwarnings("ignore::bayescop.FitWarning")  # one party never stands
 def test_the_posterior_is_that_of_the_hand_written_model(workload):
     if workload == "spells":
-        frame, covariates = (
-            workloads.spells(4, tau=0.2).query("person < 400"),
-            ["female", "german", "educ"],
-        )
+        frame, covariates = (workloads.spells(4, tau=0.2).query("person < 400"), ["female", "german", "educ"])
         arrays, pairs = peers.spell_arrays(frame), {"tau": "tau", "sigma": "sigma"}
     else:
         frame, dummies = workloads.cabinets(4, 100)
@@ -69,15 +66,10 @@ def test_the_posterior_is_that_of_the_hand_written_model(workload):
     ours = model.fit(**QUIET).idata["posterior"].to_dataset()
     theirs = peers.fit_pymc(workload, arrays, seed=1)["posterior"]
     slopes = ours.beta.drop_sel(term="Intercept").transpose("chain", "draw", "term", ...)
-    for mine, other in [
-        (slopes, theirs["beta"]),
-        *((ours[a], theirs[b]) for a, b in pairs.items()),
-    ]:
+    for mine, other in [(slopes, theirs["beta"]), *((ours[a], theirs[b]) for a, b in pairs.items())]:
         for statistic, method in ((np.mean, "mean"), (np.std, "sd")):
             gap = statistic(mine.values, axis=(0, 1)) - statistic(other.values, axis=(0, 1))
-            assert (
-                abs(gap) < 4 * np.hypot(*(az.mcse(x, method=method).values for x in (mine, other)))
-            ).all()
+            assert (abs(gap) < 4 * np.hypot(*(az.mcse(x, method=method).values for x in (mine, other)))).all()
 
 
 def assert_converged(fit):
@@ -85,14 +77,10 @@ def assert_converged(fit):
     assert not fit.idata["sample_stats/diverging"].any()
 
 
-@pytest.mark.parametrize(
-    ("name", "terms"), [("readmission", "chemo + sex"), ("archigos_leaders", "1")]
-)
+@pytest.mark.parametrize(("name", "terms"), [("readmission", "chemo + sex"), ("archigos_leaders", "1")])
 def test_real_spells_converge_with_defaults(name, terms):
     frame = read_shared(f"data/{name}.csv")
-    assert_converged(
-        bc.MultiSpell(frame, f"time ~ {terms}", cause="cause", unit="unit").fit(**QUIET)
-    )
+    assert_converged(bc.MultiSpell(frame, f"time ~ {terms}", cause="cause", unit="unit").fit(**QUIET))
 
 
 def test_real_cabinets_with_party_dummies_converge_with_defaults():
@@ -100,9 +88,7 @@ def test_real_cabinets_with_party_dummies_converge_with_defaults():
     parties = frame.members.str.get_dummies(" ").add_prefix("party_").astype("int8")
     choice = " + ".join([CABINETS["choice"], *parties])
     assert parties.shape[1] > 100
-    model = bc.ChoiceDuration(
-        frame.join(parties), **CABINETS | {"choice": choice}, copula="nm(1,2)"
-    )
+    model = bc.ChoiceDuration(frame.join(parties), **CABINETS | {"choice": choice}, copula="nm(1,2)")
     assert_converged(model.fit(**QUIET))
 
 

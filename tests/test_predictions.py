@@ -26,8 +26,7 @@ def given(shapes=(0.4, 2.0), **settings):
 @cache
 def risks(x, shapes=(0.4, 2.0)):
     return [
-        stats.weibull_min(shape, scale=np.exp(a + b * x))
-        for shape, (a, b) in zip(shapes, BETA, strict=True)
+        stats.weibull_min(shape, scale=np.exp(a + b * x)) for shape, (a, b) in zip(shapes, BETA, strict=True)
     ]
 
 
@@ -59,9 +58,7 @@ def test_every_kind_at_a_setting_and_averaged(at):
     }
     for kind, values in expected.items():
         np.testing.assert_allclose(fit.predict(kind, TIMES, at), values, rtol=1e-7, err_msg=kind)
-    np.testing.assert_allclose(
-        mixed(survival)(fit.predict("quantile", at=at, probs=[0.1, 0.9])), [0.9, 0.1]
-    )
+    np.testing.assert_allclose(mixed(survival)(fit.predict("quantile", at=at, probs=[0.1, 0.9])), [0.9, 0.1])
 
 
 def test_frames_contrasts_and_labels():
@@ -69,9 +66,7 @@ def test_frames_contrasts_and_labels():
     frame = pd.DataFrame({"x": [0, 1, 1]}, index=["a", "b", "c"])
     by_row = fit.predict("survival", TIMES, frame)
     np.testing.assert_allclose(by_row.sel(row="b"), survival(TIMES, 1))
-    np.testing.assert_allclose(
-        fit.predict("survival", TIMES, frame, average=True), by_row.mean("row")
-    )
+    np.testing.assert_allclose(fit.predict("survival", TIMES, frame, average=True), by_row.mean("row"))
     contrast = fit.contrast("survival", TIMES, at={"x": 1}, versus={"x": 0})
     np.testing.assert_allclose(contrast, survival(TIMES, 1) - survival(TIMES, 0))
     np.testing.assert_array_equal(fit.predict("cumulative_incidence", [0.0], {"x": 0}), [[0], [0]])
@@ -89,9 +84,7 @@ def test_the_next_spell_follows_the_gamma_frailtys_posterior():
 
     options = {"at": {"x": 0}, "history": history}
     np.testing.assert_allclose(fit.predict("survival", TIMES, **options), expected(TIMES))
-    np.testing.assert_allclose(
-        fit.predict("restricted_mean", TIMES, **options), integral(expected), 1e-7
-    )
+    np.testing.assert_allclose(fit.predict("restricted_mean", TIMES, **options), integral(expected), 1e-7)
     np.testing.assert_allclose(
         fit.predict("cumulative_incidence", TIMES, **options).sum("risk"), 1 - expected(TIMES), 1e-7
     )
@@ -149,11 +142,7 @@ GENERATORS = {
 def test_latent_marginals_match_adaptive_quadrature(daughter, tau):
     times = [40.0, 1e-7, 2.5, 0.3]  # far apart, and in no order
     got = given().latent_survival(times, tau, daughter, {"x": 1}).squeeze("tau_d")
-    theta = (
-        2 * tau / (1 - tau)
-        if daughter == "clayton"
-        else float(bc.copula(daughter).theta_from_tau(tau))
-    )
+    theta = 2 * tau / (1 - tau) if daughter == "clayton" else float(bc.copula(daughter).theta_from_tau(tau))
     phi, psi = GENERATORS[daughter]
 
     def hazards(log_t):
@@ -171,11 +160,11 @@ def test_latent_marginals_match_adaptive_quadrature(daughter, tau):
                     phi(mp.exp(-sum(hazards(np.log(t)))), theta),
                 )
                 parts = [
-                    integrate.quad(
-                        lambda x: float(integrand(x, cause) / scale), a, b, epsabs=0, epsrel=1e-9
-                    )[0]
+                    integrate.quad(lambda x: float(integrand(x, cause) / scale), a, b, epsabs=0, epsrel=1e-9)[
+                        0
+                    ]
                     for a, b in pairwise(edges)
-                ]  # noqa: B023
+                ]
                 assert got.sel(risk=cause + 1, time=t) == pytest.approx(
                     float(psi(sum(parts) * scale, theta)), abs=1e-6
                 )
@@ -190,13 +179,9 @@ def test_latent_marginals_lie_within_petersons_bounds(posterior):
     curves = posterior.latent_survival(TIMES, [0, 0.4, 0.9], at={"x": 0})
     assert curves.dims == ("chain", "draw", "risk", "tau_d", "time")
     bounds = posterior.latent_bounds(TIMES, {"x": 0})
-    assert (
-        (curves >= bounds.sel(bound="lower") - 1e-8) & (curves <= bounds.sel(bound="upper") + 1e-8)
-    ).all()
+    assert ((curves >= bounds.sel(bound="lower") - 1e-8) & (curves <= bounds.sel(bound="upper") + 1e-8)).all()
     draws = posterior.idata["posterior"]
-    independent = np.exp(
-        -((curves.time / np.exp(draws["beta"].sel(term="Intercept"))) ** draws["shape"])
-    )
+    independent = np.exp(-((curves.time / np.exp(draws["beta"].sel(term="Intercept"))) ** draws["shape"]))
     assert abs(curves.sel(tau_d=0) - independent).max() < 1e-7
 
 
@@ -228,9 +213,9 @@ def test_a_partial_effect_changes_sign_where_it_says():
     fit = model.at_parameters({"beta": [[1.5, 0.2], [0.5, -1.0]], "shape": 1, "tau": 0.3})
     result = fit.partial_effect([1.0], np.linspace(0, 0.9, 46), **settings).sel(time=1.0)
     crossing = result.sign_change.sel(risk=1).item()
-    assert fit.partial_effect([1.0], crossing, **settings).effect.sel(
-        risk=1
-    ).item() == pytest.approx(0, abs=1e-4)
+    assert fit.partial_effect([1.0], crossing, **settings).effect.sel(risk=1).item() == pytest.approx(
+        0, abs=1e-4
+    )
     assert result.sign_change.sel(risk=2).isnull()
     lower, upper = (result.sel(bound=side) for side in ("lower", "upper"))
     assert lower.envelope.sel(risk=1) < 0 < upper.envelope.sel(risk=1)

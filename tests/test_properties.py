@@ -61,18 +61,13 @@ def test_the_default_priors_predict_the_same_in_any_units(margin):
 
 @pytest.mark.parametrize(
     ("kind", "margin"),
-    [
-        *((kind, "weibull") for kind in KINDS),
-        *(("bivariate", x) for x in MARGINS if x != "weibull"),
-    ],
+    [*((kind, "weibull") for kind in KINDS), *(("bivariate", x) for x in MARGINS if x != "weibull")],
 )
 def test_the_maximum_is_the_same_in_any_order_and_units(kind, margin):
     data = frame(kind, size=120)
     other = data.assign(time=data.time * SECONDS, x=data.x * 1e6).sample(frac=1, random_state=0)
     first, second = (model(kind, x, margin=margin).mle() for x in (data, other))
-    assert second.loglik + count_events(data) * np.log(SECONDS) == pytest.approx(
-        first.loglik, abs=1e-4
-    )
+    assert second.loglik + count_events(data) * np.log(SECONDS) == pytest.approx(first.loglik, abs=1e-4)
     assert second.params["tau"] == pytest.approx(first.params["tau"], abs=1e-3)
 
 
@@ -87,9 +82,7 @@ def random_model(kind, rng):
     )
     copulas = ["clayton", "gumbel", "frank"] + ["gaussian", "nm(1,2)"] * (kind != "spells")
     settings = {"copula": rng.choice(copulas), "margin": rng.choice(["weibull", "lognormal"])}
-    return model(
-        kind, data, str(rng.choice(["x", "x + party", "scale(x) + (1|region)"])), **settings
-    )
+    return model(kind, data, str(rng.choice(["x", "x + party", "scale(x) + (1|region)"])), **settings)
 
 
 @each_kind
@@ -103,20 +96,7 @@ def test_any_valid_frame_has_a_finite_density_and_the_right_gradient(kind, seed)
 
 
 NEVER_VALID = {
-    "time": [
-        None,
-        np.nan,
-        np.inf,
-        -np.inf,
-        0,
-        -1.5,
-        "1,5",
-        "",
-        [1],
-        pd.Timestamp("2020"),
-        1j,
-        b"1",
-    ],
+    "time": [None, np.nan, np.inf, -np.inf, 0, -1.5, "1,5", "", [1], pd.Timestamp("2020"), 1j, b"1"],
     "x": [None, pd.NA, pd.NaT, np.inf, 1e300, "1,5", "?", [1], {}, pd.Timestamp("2020"), 1j],
     "party": [None, np.nan, "", " ", "a", "B ", "N/A", ["A"], {}],
     "event": [None, np.nan, "", "censored", [1], np.inf],
@@ -134,10 +114,7 @@ def test_any_corrupted_cell_gives_our_error(kind, subtests):
         for value in NEVER_VALID[name]:
             cells = data[name].tolist()
             cells[rng.choice(rows)] = value
-            with (
-                subtests.test(f"{name} = {value!r}"),
-                pytest.raises(bc.InputError, match=repr(name)),
-            ):
+            with subtests.test(f"{name} = {value!r}"), pytest.raises(bc.InputError, match=repr(name)):
                 model(kind, data.assign(**{name: pd.Series(cells, dtype=object)}), "x + party")
 
 

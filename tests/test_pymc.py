@@ -37,15 +37,10 @@ def models():
 @pytest.mark.parametrize("name", ["spells", "choice", "pair", "selection"])
 def test_fit_samples_the_very_density_of_the_pymc_model(name):
     model = models()[name]()
-    point, pymc_model = (
-        np.random.default_rng(3).normal(0, 0.3, model.space.dimension),
-        model.pymc_model,
-    )
+    point, pymc_model = (np.random.default_rng(3).normal(0, 0.3, model.space.dimension), model.pymc_model)
     parts = model.space.split_point(point)
     at = {pymc_model.rvs_to_values[pymc_model[name]].name: part for name, part in parts.items()}
-    value, gradient = pymc_model.compile_fn(
-        [pymc_model.logp(), pymc_model.dlogp()], mode="FAST_COMPILE"
-    )(at)
+    value, gradient = pymc_model.compile_fn([pymc_model.logp(), pymc_model.dlogp()], mode="FAST_COMPILE")(at)
     ours = Target(model.space, model.process.blocks).value_and_gradient(point)
     assert value == pytest.approx(ours[0], rel=1e-10)
     np.testing.assert_allclose(gradient, ours[1], rtol=1e-7, atol=1e-9)
@@ -53,9 +48,7 @@ def test_fit_samples_the_very_density_of_the_pymc_model(name):
 
 
 def assert_same_mean(first, second):
-    assert abs(first.mean() - second.mean()) < 4 * np.hypot(
-        az.mcse(first).item(), az.mcse(second).item()
-    )
+    assert abs(first.mean() - second.mean()) < 4 * np.hypot(az.mcse(first).item(), az.mcse(second).item())
 
 
 @pytest.mark.filterwarnings("error::UserWarning:pytensor")
@@ -65,9 +58,7 @@ def test_plain_pymc_works_on_the_spell_model():
     fit = model.fit(**QUIET)
     with model.pymc_model:
         idata = pm.sample(**SAMPLE)
-        theirs = pm.compute_log_likelihood(
-            fit.idata.copy(), extend_inferencedata=False, progressbar=False
-        )
+        theirs = pm.compute_log_likelihood(fit.idata.copy(), extend_inferencedata=False, progressbar=False)
         replicates = pm.sample_posterior_predictive(idata.sel(draw=slice(49)), **QUIET)[
             "posterior_predictive/y"
         ]
@@ -77,9 +68,7 @@ def test_plain_pymc_works_on_the_spell_model():
     assert set(fit.idata["log_likelihood"].unit.values) == {f"u{number}" for number in range(60)}
     np.testing.assert_array_equal(fit.idata["observed_data/y"], frame[["time", "cause"]])
     assert replicates.shape == (2, 50, len(frame), 2)
-    assert (replicates.sel(field="cause") == 0).mean() == pytest.approx(
-        (frame.cause == 0).mean(), abs=0.05
-    )
+    assert (replicates.sel(field="cause") == 0).mean() == pytest.approx((frame.cause == 0).mean(), abs=0.05)
     assert np.ptp(prior["prior/tau"].values) > 0.3
 
 
@@ -87,9 +76,9 @@ def test_a_users_own_model_from_our_distribution():
     frame = choices(150, 0.6, seed=5)
     picked = frame[frame.chosen]
     priors = {"intercept": bc.Prior("Normal", sigma=5)}
-    fit = choice_model(
-        frame, duration="time ~ 1", priors=priors | {"beta_choice": bc.Prior("Normal")}
-    ).fit(**QUIET)
+    fit = choice_model(frame, duration="time ~ 1", priors=priors | {"beta_choice": bc.Prior("Normal")}).fit(
+        **QUIET
+    )
     with pm.Model():
         bc.distributions.choice_duration(
             "y",
@@ -116,17 +105,11 @@ def test_a_users_own_model_from_our_distribution():
 @pytest.mark.parametrize("copula", ["gumbel", "independence"])
 def test_ten_units_with_four_censored_give_ten_terms(copula):
     frame = pd.DataFrame(
-        {
-            "unit": np.repeat(list("abcdefghij"), 2),
-            "time": np.arange(1.0, 21),
-            "cause": [0] * 8 + [1] * 12,
-        }
+        {"unit": np.repeat(list("abcdefghij"), 2), "time": np.arange(1.0, 21), "cause": [0] * 8 + [1] * 12}
     )
     model = spell_model(frame, formula="time ~ 1", copula=copula)
     fit = model.fit(**QUIET)
     terms = fit.idata["log_likelihood/y"]
     assert az.loo(fit.idata, pointwise=True).elpd_i.unit.values.tolist() == list("abcdefghij")
     likelihood = Target(model.space, model.process.blocks, with_prior=False).value_and_gradient
-    assert terms[0, 0].sum() == pytest.approx(
-        likelihood(model.space.unconstrain(fit.values[:1])[0])[0]
-    )
+    assert terms[0, 0].sum() == pytest.approx(likelihood(model.space.unconstrain(fit.values[:1])[0])[0])

@@ -108,9 +108,7 @@ def test_a_new_process_predicts_the_same(saved):
         "for x in pathlib.Path(sys.argv[1]).glob('*.nc'):\n"
         "    numpy.save(x.with_suffix('.npy'), t.predicted(t.bc.load(x)))"
     )
-    subprocess.run(
-        [sys.executable, "-c", script, folder], cwd=FIXTURES.parent, check=True, timeout=600
-    )
+    subprocess.run([sys.executable, "-c", script, folder], cwd=FIXTURES.parent, check=True, timeout=600)
     for name, fit in fits.items():
         np.testing.assert_allclose(np.load(folder / f"{name}.npy"), predicted(fit), rtol=1e-12)
 
@@ -228,9 +226,7 @@ def test_code_in_a_saved_formula_never_runs(file, terms):
     assert list(file.parent.iterdir()) == [file]
 
 
-@pytest.mark.parametrize(
-    "place", ["model", "copula", "margin", "dependence", "unit", "prior", "key"]
-)
+@pytest.mark.parametrize("place", ["model", "copula", "margin", "dependence", "unit", "prior", "key"])
 def test_code_in_saved_settings_never_runs(file, place):
     code = f"open({str(file.with_name('canary'))!r}, 'w')"
     changes = {

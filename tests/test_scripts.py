@@ -94,9 +94,7 @@ def test_government_formation_fits_by_nuts(run, tmp_path):
     assert "Table 1: 4 models by LOO" in text
     *_, theta, error = numbers(text, "theta")
     assert abs(theta - simulated_data.THETA) < 3 * error
-    assert saved(tmp_path) == {
-        f"government_{x}" for x in ("comparison", "coefficients", "figure_6")
-    }
+    assert saved(tmp_path) == {f"government_{x}" for x in ("comparison", "coefficients", "figure_6")}
 
 
 def test_table_1_has_the_papers_29_models(run, tmp_path):
@@ -110,9 +108,7 @@ def test_table_1_has_the_papers_29_models(run, tmp_path):
 def test_a_cabinets_file_is_matched_by_id(run, write, coalitions, two_files):
     expected = run(government_formation, write(coalitions), *BY_AIC)
     cabinets = write(two_files[1][::-1], "cabinets.csv")
-    assert (
-        run(government_formation, write(two_files[0]), "--cabinets", cabinets, *BY_AIC) == expected
-    )
+    assert run(government_formation, write(two_files[0]), "--cabinets", cabinets, *BY_AIC) == expected
 
 
 @pytest.mark.parametrize(
@@ -179,9 +175,7 @@ def test_csv_dialects_give_the_same_frame(write, spells, dialect, options):
     ],
 )
 def test_a_bad_file_gets_one_message(refusal, write, spells, dialect, options, message):
-    assert message in refusal(
-        unemployment_spells, write(spells, **dialect), *SPELL_OPTIONS, *options
-    )
+    assert message in refusal(unemployment_spells, write(spells, **dialect), *SPELL_OPTIONS, *options)
 
 
 def test_a_missing_file_and_a_missing_value_are_named(refusal, write, spells):
@@ -207,9 +201,7 @@ def test_table_4_takes_its_samples_by_the_order_column(run, write, spells):
 
 def test_table_4_can_pool_risks_as_the_paper_does(run, write):
     path = write(simulated_data.unemployment(1, (60, 50, 40)))
-    text = run(
-        unemployment_spells, path, "--censored", "None", "--pairwise", "--quick", "--ic", "aic"
-    )
+    text = run(unemployment_spells, path, "--censored", "None", "--pairwise", "--quick", "--ic", "aic")
     assert text.count("against the rest") == len(simulated_data.EXITS)
 
 

@@ -15,11 +15,7 @@ SETTINGS = {"unit": "unit", "risks": [1, 2], "margin": "weibull", "random_seed":
 def units(count, size):
     rng = np.random.default_rng(count)
     return pd.DataFrame(
-        {
-            "unit": np.arange(count * size) // size,
-            "x": rng.integers(2, size=count * size),
-            "limit": 2.0,
-        }
+        {"unit": np.arange(count * size) // size, "x": rng.integers(2, size=count * size), "limit": 2.0}
     )
 
 
@@ -28,12 +24,7 @@ def units(count, size):
 )
 def test_simulated_choices_are_what_the_likelihood_says(copula, theta):
     frame = choices(3000, 0, seed=1)[["set", "z", "x"]].assign(limit=2.0)
-    values = {
-        "beta_choice": {"z": 0.8},
-        "beta": {"Intercept": 0.5, "x": -0.4},
-        "shape": 1.3,
-        "theta": theta,
-    }
+    values = {"beta_choice": {"z": 0.8}, "beta": {"Intercept": 0.5, "x": -0.4}, "shape": 1.3, "theta": theta}
     data = bc.simulate_choices(
         frame,
         "chosen ~ z",
@@ -80,8 +71,7 @@ def test_follow_up_decides_the_number_of_spells():
 
 
 @pytest.mark.parametrize(
-    ("copula", "tau_d"),
-    [("gumbel", 0.7), ("clayton", 0.6), ("frank", 0.5), ("joe", 0.5), ("amh", 0.3)],
+    ("copula", "tau_d"), [("gumbel", 0.7), ("clayton", 0.6), ("frank", 0.5), ("joe", 0.5), ("amh", 0.3)]
 )
 def test_latent_times_from_the_nested_copula(copula, tau_d):
     """The minimum and its cause must follow the likelihood, which knows nothing of τ_D."""
@@ -89,20 +79,11 @@ def test_latent_times_from_the_nested_copula(copula, tau_d):
     settings = SETTINGS | {"risks": [1, 2, 3], "copula": copula}
     data = bc.simulate_spells(units(4000, 2), "time ~ 1", values, tau_d=tau_d, **settings)
     model = spell_model(data, formula="time ~ 1", copula=copula, censored=None)
-    truth = {
-        "beta[1, Intercept]": 0.5,
-        "beta[2, Intercept]": 1.0,
-        "beta[3, Intercept]": 0.8,
-        "tau": 0.15,
-    }
+    truth = {"beta[1, Intercept]": 0.5, "beta[2, Intercept]": 1.0, "beta[3, Intercept]": 0.8, "tau": 0.15}
     assert_recovers(model.mle(), truth | {"shape[1]": 1.3, "shape[2]": 0.6, "shape[3]": 2.0})
     first, second = data[::2], data[1::2]
-    assert stats.kendalltau(first.latent_1, first.latent_3).statistic == pytest.approx(
-        tau_d, abs=0.035
-    )
-    assert stats.kendalltau(first.latent_1, second.latent_2).statistic == pytest.approx(
-        0.15, abs=0.035
-    )
+    assert stats.kendalltau(first.latent_1, first.latent_3).statistic == pytest.approx(tau_d, abs=0.035)
+    assert stats.kendalltau(first.latent_1, second.latent_2).statistic == pytest.approx(0.15, abs=0.035)
     times = np.linspace(0.05, 4, 30)
     curves = model.at_parameters(values).latent_survival(times, tau_d).squeeze()
     for risk in (1, 2, 3):
@@ -112,9 +93,7 @@ def test_latent_times_from_the_nested_copula(copula, tau_d):
 
 def test_a_daughter_weaker_than_its_mother_is_refused():
     with pytest.raises(bc.InputError, match="tau_d is at least tau"):
-        bc.simulate_spells(
-            units(9, 2), "time ~ x", SPELL_VALUES | {"tau": 0.5}, tau_d=0.2, **SETTINGS
-        )
+        bc.simulate_spells(units(9, 2), "time ~ x", SPELL_VALUES | {"tau": 0.5}, tau_d=0.2, **SETTINGS)
 
 
 def test_delayed_entry_in_simulation_and_likelihood_agree():
@@ -123,24 +102,18 @@ def test_delayed_entry_in_simulation_and_likelihood_agree():
     data = model.simulate({"beta_choice": 0.8, "beta": [0.5, -0.4], "shape": 1.3, "theta": 0.7}, 1)
     assert_recovers(model.replace(data).mle(), CHOICE_TRUTH | {"theta": 0.7})
     model = spell_model(
-        units(1500, 3).assign(
-            entry=lambda x: x.index % 2 / 2, time=9.0, cause=np.arange(4500) % 2 + 1
-        ),
+        units(1500, 3).assign(entry=lambda x: x.index % 2 / 2, time=9.0, cause=np.arange(4500) % 2 + 1),
         entry="entry",
         censored=None,
     )
     assert_recovers(
-        model.replace(model.simulate(SPELL_VALUES | {"tau": 0.3}, 1)).mle(),
-        SPELL_TRUTH | {"tau": 0.3},
+        model.replace(model.simulate(SPELL_VALUES | {"tau": 0.3}, 1)).mle(), SPELL_TRUTH | {"tau": 0.3}
     )
 
 
 def test_prior_draws_follow_the_stated_priors():
     model = choice_model(choices(50, 0, seed=3), copula="frank")
-    draws, picked = (
-        model.sample_prior(3000, 1).parameters.squeeze("chain"),
-        model.data[model.data.chosen],
-    )
+    draws, picked = (model.sample_prior(3000, 1).parameters.squeeze("chain"), model.data[model.data.chosen])
     at_means = draws.beta.values @ [1, picked.x.mean()]
     assert stats.kstest(draws.tau, stats.uniform(-1, 2).cdf).pvalue > 0.001
     assert stats.kstest(at_means, stats.norm(np.log(picked.time).mean(), 5).cdf).pvalue > 0.001

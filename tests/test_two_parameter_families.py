@@ -110,9 +110,7 @@ def test_limits(name, theta, limit, its_theta):
 
 def test_student_at_the_origin():
     rho = np.array([-0.95, 0, 0.6])
-    assert_allclose(
-        Student().cdf(0.5, 0.5, (rho, 3.3)), 1 / 4 + np.arcsin(rho) / (2 * np.pi), 1e-12
-    )
+    assert_allclose(Student().cdf(0.5, 0.5, (rho, 3.3)), 1 / 4 + np.arcsin(rho) / (2 * np.pi), 1e-12)
 
 
 @pytest.mark.parametrize(("name", "truth"), [("student", (0.5, 3.0)), ("bb7", (1.8, 1.2))])

@@ -49,10 +49,6 @@ def mother(name: str | Copula, role: str = "mother") -> Archimedean:
     """A copula that exists in any dimension, as a mother or a daughter must."""
     found = copula(name)
     if not isinstance(found, Archimedean) or found.rotation:
-        choices = ", ".join(
-            key for key, family in FAMILIES.items() if issubclass(family, Archimedean)
-        )
-        raise InputError(
-            f"{found.name} can't be a {role} copula. Choose from {choices}, unrotated."
-        )
+        choices = ", ".join(key for key, family in FAMILIES.items() if issubclass(family, Archimedean))
+        raise InputError(f"{found.name} can't be a {role} copula. Choose from {choices}, unrotated.")
     return found

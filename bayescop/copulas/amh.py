@@ -24,9 +24,7 @@ def _blend(u: Probability, theta: Tensor) -> Tensor:
     return u.value + (1 - theta) * u.bar.value
 
 
-def _log_symmetric_sum(
-    u: Probability, v: Probability, low: Tensor, mixed: Tensor, high: Tensor
-) -> Tensor:
+def _log_symmetric_sum(u: Probability, v: Probability, low: Tensor, mixed: Tensor, high: Tensor) -> Tensor:
     apart = u.value * v.bar.value + u.bar.value * v.value
     return pt.log(low * u.bar.value * v.bar.value + mixed * apart + high * u.value * v.value)
 
@@ -59,9 +57,7 @@ class AMH(Exchangeable, CountFrailty):
         return u.bar.log + v.bar.log + numerator - _log_denominator(u, v, theta)
 
     @staticmethod
-    def _log_h_and_complement(
-        u: Probability, v: Probability, theta: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _log_h_and_complement(u: Probability, v: Probability, theta: Tensor) -> tuple[Tensor, Tensor]:
         log_square = 2 * _log_denominator(u, v, theta)
         tilt = (1 - theta) * v.bar.value + (1 + theta) * v.value
         rest = u.bar.value * pt.square(_blend(v, theta)) + u.value * tilt

@@ -58,9 +58,7 @@ class Archimedean(Copula):
         log_s, theta, orders = log_s[rows], rows_of(theta, rows), orders[rows]
         owner, powers = np.repeat(np.arange(len(rows)), orders), ranks_in(orders)
         log_terms = log_s.tape.zeros(len(owner))
-        log_terms.add(
-            log_triangle(self.recurrence, orders[owner], powers + 1, rows_of(theta, owner))
-        )
+        log_terms.add(log_triangle(self.recurrence, orders[owner], powers + 1, rows_of(theta, owner)))
         raised = np.flatnonzero(powers)  # a ratio of 0 to the power 0 is 1
         log_ratio = _formula(self._log_ratio)(log_s, theta)
         log_terms.add_sparse(log_ratio, raised, owner[raised], powers[raised])
@@ -75,9 +73,7 @@ class Archimedean(Copula):
 
     def frailty_lattice(self, log_s: Node, orders: np.ndarray, theta: Node) -> tuple[Node, Node]:
         """A step that resolves Z^d e^(-Zs), and where to start. No integral depends on either."""
-        step, start = (
-            _formula(x).kernel().address for x in (self._frailty_step, self._frailty_start)
-        )
+        step, start = (_formula(x).kernel().address for x in (self._frailty_step, self._frailty_start))
         return (
             record_kernel(step, [log_s, orders, theta], constant=range(3)),
             record_kernel(start, [log_s, theta], constant=range(2)),

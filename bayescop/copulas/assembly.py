@@ -33,13 +33,7 @@ def rotated_formulas(family: Any, count: int) -> dict[str, Formula]:
         return pt.switch(pt.isinf(u), pt.switch(side * u > 0, 0.0, -inf), inner)
 
     def quadrant(
-        flip_u: Tensor,
-        flip_v: Tensor,
-        u: Tensor,
-        v: Tensor,
-        side_u: Tensor,
-        side_v: Tensor,
-        *rest: Tensor,
+        flip_u: Tensor, flip_v: Tensor, u: Tensor, v: Tensor, side_u: Tensor, side_v: Tensor, *rest: Tensor
     ) -> Tensor:
         pair = Probability(flip_u * u), Probability(flip_v * v)
         inner = family._log_quadrant(*pair, flip_u * side_u, flip_v * side_v, *rest)

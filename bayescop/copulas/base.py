@@ -101,9 +101,7 @@ class Copula:
     def tail_dependence(self, theta: Values = None) -> dict[str, Values]:
         """The limit of P(V is as extreme | U is extreme) in each corner of the unit square."""
         parameters = self.parameters_of(theta)
-        lower, upper, mixed = np.broadcast_arrays(*self._tail_dependence(*parameters), *parameters)[
-            :3
-        ]
+        lower, upper, mixed = np.broadcast_arrays(*self._tail_dependence(*parameters), *parameters)[:3]
         corners = {(1, 1): lower, (-1, -1): upper, (1, -1): mixed, (-1, 1): mixed}
         flip_u, flip_v = map(int, FLIPS[self.rotation])
         names = ["lower", "upper", "lower_upper", "upper_lower"]
@@ -129,9 +127,7 @@ class Copula:
         """An array of n rows (u, v)."""
         rng = np.random.default_rng(random_seed)
         v = rng.logistic(size=n)
-        return special.expit(
-            np.column_stack([self.draw_given(v, self.parameters_of(theta), rng), v])
-        )
+        return special.expit(np.column_stack([self.draw_given(v, self.parameters_of(theta), rng), v]))
 
     def plot(self, theta: Values = None, ax: Axes | None = None) -> Axes:
         """Contours of the density."""
@@ -143,18 +139,11 @@ class Copula:
     def log_density(self, u: Values, v: Values, parameters: tuple) -> Values:
         return self._apply("density", (u, v), parameters)
 
-    def log_conditional(
-        self, u: Values, v: Values, parameters: tuple, side: Values = BELOW
-    ) -> Values:
+    def log_conditional(self, u: Values, v: Values, parameters: tuple, side: Values = BELOW) -> Values:
         return self._apply("conditional", (u, v, side), parameters)
 
     def log_quadrant(
-        self,
-        u: Values,
-        v: Values,
-        parameters: tuple,
-        side_u: Values = BELOW,
-        side_v: Values = BELOW,
+        self, u: Values, v: Values, parameters: tuple, side_u: Values = BELOW, side_v: Values = BELOW
     ) -> Values:
         return self._apply("quadrant", (u, v, side_u, side_v), parameters)
 
@@ -205,10 +194,7 @@ class Copula:
             first = Piece("theta", Prior("Cauchy", alpha=self.independent_at, beta=1))
         scale = 4.0 if bounds[0] == -inf else 1.0
         first = replace(first, domain=bounds, scale=scale, line="sinh", neutral=self.independent_at)
-        return [
-            Parameter("theta", [first]),
-            *(Parameter(piece.key, [piece]) for piece in self.extras),
-        ]
+        return [Parameter("theta", [first]), *(Parameter(piece.key, [piece]) for piece in self.extras)]
 
     def from_sampled(self, *values: Values) -> tuple:
         """The formulas' parameters, from the values of `parameters()`."""

@@ -74,9 +74,7 @@ class Clayton(Exchangeable, Archimedean):
         return u.bar.log + v.bar.log + pt.log1p(theta * pt.exp(gain))
 
     @staticmethod
-    def _log_h_and_complement(
-        u: Probability, v: Probability, theta: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _log_h_and_complement(u: Probability, v: Probability, theta: Tensor) -> tuple[Tensor, Tensor]:
         log_neg_log = pt.log1p(theta) + log_shortfall(v, u, theta)
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
 
@@ -136,7 +134,5 @@ class Clayton(Exchangeable, Archimedean):
     def draw_log_frailty(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
             # A gamma variable of small shape underflows, so draw it as Γ(shape + 1) · U^(1/shape).
-            logs = np.log(theta * rng.gamma(1 + 1 / theta)) - theta * rng.exponential(
-                size=theta.shape
-            )
+            logs = np.log(theta * rng.gamma(1 + 1 / theta)) - theta * rng.exponential(size=theta.shape)
         return np.where(theta > 0, logs, 0.0)

@@ -31,9 +31,7 @@ def _log_rise(u: Probability, theta: Tensor) -> Tensor:
 
 
 def _log_denominator(u: Probability, v: Probability, theta: Tensor) -> Tensor:
-    return logaddexp(
-        _log_rise(v, theta) - theta * u.value, _log_rise(v.bar, theta) - theta * v.value
-    )
+    return logaddexp(_log_rise(v, theta) - theta * u.value, _log_rise(v.bar, theta) - theta * v.value)
 
 
 def _log_remainder(log_s: Tensor, theta: Tensor) -> Tensor:

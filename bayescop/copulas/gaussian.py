@@ -7,13 +7,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from bayescop.copulas.symmetry import Reflecting
 from bayescop.ops.formula import Formula, Values, fold
 from bayescop.ops.primitives import log_ndtr
-from bayescop.ops.special import (
-    LOG_SQRT_2PI,
-    Probability,
-    logaddexp,
-    normal_score,
-    with_derivatives,
-)
+from bayescop.ops.special import LOG_SQRT_2PI, Probability, logaddexp, normal_score, with_derivatives
 
 GAUSS_LEGENDRE = np.column_stack(np.polynomial.legendre.leggauss(64))
 
@@ -28,9 +22,7 @@ def log_countermonotone(u: Probability, v: Probability) -> Tensor:
     """log max(0, u + v - 1)."""
     small = Probability(pt.minimum(u.logit, v.logit))
     large = Probability(pt.maximum(u.logit, v.logit))
-    return pt.switch(
-        u.logit > -v.logit, small.log + pt.log1mexp(large.bar.log - small.log), -np.inf
-    )
+    return pt.switch(u.logit > -v.logit, small.log + pt.log1mexp(large.bar.log - small.log), -np.inf)
 
 
 @Formula
@@ -50,9 +42,7 @@ def _add_node(
     return total + weight * height * rise / (1 + square)
 
 
-def _log_bivariate_normal(
-    u: Probability, v: Probability, x: Tensor, y: Tensor, rho: Tensor
-) -> Tensor:
+def _log_bivariate_normal(u: Probability, v: Probability, x: Tensor, y: Tensor, rho: Tensor) -> Tensor:
     """Integrates ∂Φ₂/∂ρ over z = atanh ρ, from ρ = 0 or -1, so that only positive terms are added."""
     a, b = pt.square(x + y) / 8 + 1e-300, pt.square(x - y) / 8 + 1e-300
     end = (pt.log1p(rho) - pt.log1p(-rho)) / 2

@@ -9,13 +9,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from bayescop.copulas.archimedean import Archimedean
 from bayescop.copulas.symmetry import Exchangeable
 from bayescop.ops.formula import Formula, Values
-from bayescop.ops.special import (
-    Probability,
-    log1mexp_from_log,
-    log1p_ratio,
-    log_exprel,
-    log_softplus,
-)
+from bayescop.ops.special import Probability, log1mexp_from_log, log1p_ratio, log_exprel, log_softplus
 from bayescop.ops.stable import log_stable_density
 from bayescop.ops.triangle import Recurrence
 
@@ -34,9 +28,7 @@ def norm_gap(log_x: Tensor, log_y: Tensor, theta: Tensor) -> Tensor:
     )
     spread = share.value * share.bar.value
     log_power_sum = theta * share.log + pt.softplus(-theta * share.logit)
-    ratio = pt.switch(
-        loss * spread < 0.5, loss * log1p_ratio(-loss * spread), -log_power_sum / spread
-    )
+    ratio = pt.switch(loss * spread < 0.5, loss * log1p_ratio(-loss * spread), -log_power_sum / spread)
     return ratio / theta * pt.exp(log_exprel(-ratio * spread / theta))
 
 
@@ -75,9 +67,7 @@ class Gumbel(Exchangeable, Archimedean):
     def _log_density(u: Probability, v: Probability, theta: Tensor) -> Tensor:
         excess = norm_gap(u.log_neg_log, v.log_neg_log, theta) * pt.exp(_log_harmonic(u, v))
         stretches = pt.exp(_log_stretch(u, v, theta)) + pt.exp(_log_stretch(v, u, theta))
-        return (
-            excess - (theta - 1) * stretches + pt.log1p((1 - theta) / Gumbel._log_cdf(u, v, theta))
-        )
+        return excess - (theta - 1) * stretches + pt.log1p((1 - theta) / Gumbel._log_cdf(u, v, theta))
 
     @staticmethod
     def _log_cdf(u: Probability, v: Probability, theta: Tensor) -> Tensor:
@@ -96,13 +86,9 @@ class Gumbel(Exchangeable, Archimedean):
         return u.bar.log + v.bar.log + pt.switch(gain < 700, pt.log1p(gap * pt.exp(gain)), large)
 
     @staticmethod
-    def _log_h_and_complement(
-        u: Probability, v: Probability, theta: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _log_h_and_complement(u: Probability, v: Probability, theta: Tensor) -> tuple[Tensor, Tensor]:
         stretch = _log_stretch(v, u, theta)
-        log_neg_log = stretch + pt.log(
-            pt.exp(v.log_neg_log + log_exprel(pt.exp(stretch))) + (theta - 1)
-        )
+        log_neg_log = stretch + pt.log(pt.exp(v.log_neg_log + log_exprel(pt.exp(stretch))) + (theta - 1))
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
 
     @staticmethod

@@ -84,12 +84,8 @@ class Joe(Exchangeable, CountFrailty):
         return log_mixture(log_rest, norm_gap(u.bar.log, v.bar.log, theta), log_harmonic)
 
     @staticmethod
-    def _log_h_and_complement(
-        u: Probability, v: Probability, theta: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        log_neg_log = log_mixture(
-            bar_power(u, theta).bar.log_neg_log, theta - 1, _log_stretch(v, u, theta)
-        )
+    def _log_h_and_complement(u: Probability, v: Probability, theta: Tensor) -> tuple[Tensor, Tensor]:
+        log_neg_log = log_mixture(bar_power(u, theta).bar.log_neg_log, theta - 1, _log_stretch(v, u, theta))
         return -pt.exp(log_neg_log), log1mexp_from_log(log_neg_log)
 
     @staticmethod
@@ -110,9 +106,7 @@ class Joe(Exchangeable, CountFrailty):
 
     @staticmethod
     def _log_inverse(log_s: Tensor, theta: Tensor) -> Tensor:
-        return log1mexp_from_log(
-            Probability.from_log_neg_log(log_s).bar.log_neg_log - pt.log(theta)
-        )
+        return log1mexp_from_log(Probability.from_log_neg_log(log_s).bar.log_neg_log - pt.log(theta))
 
     @staticmethod
     def _log_factor(log_s: Tensor, d: Tensor, theta: Tensor) -> Tensor:

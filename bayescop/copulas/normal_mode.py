@@ -20,9 +20,7 @@ def mode_number(kappa: float) -> int:
 def wave(u: Probability, kappa: Tensor) -> Tensor:
     """cos(κπu), from the nearer end of (0, 1)."""
     lower = u.logit < 0
-    return pt.switch(lower, 1.0, alternating(kappa)) * cospi(
-        kappa * pt.switch(lower, u.value, u.bar.value)
-    )
+    return pt.switch(lower, 1.0, alternating(kappa)) * cospi(kappa * pt.switch(lower, u.value, u.bar.value))
 
 
 def mean_wave(u: Probability, kappa: Tensor) -> Tensor:

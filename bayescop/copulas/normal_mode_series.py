@@ -49,9 +49,7 @@ class Modes:
     def _log_density(self, u: Probability, v: Probability, *theta: Tensor) -> Tensor:
         return self._log_sum(theta, (u, None), (v, None))
 
-    def _log_conditional(
-        self, u: Probability, v: Probability, side: Tensor, *theta: Tensor
-    ) -> Tensor:
+    def _log_conditional(self, u: Probability, v: Probability, side: Tensor, *theta: Tensor) -> Tensor:
         return u.on_side(side).log + self._log_sum(theta, (u, side), (v, None))
 
     def _log_quadrant(
@@ -125,9 +123,7 @@ class NormalModeSeries(Copula):
     def parameters_of(self, theta: Values) -> tuple:
         theta = theta if is_tensor(theta) else np.asarray(theta, dtype=float)
         shape = (theta.type.shape if is_tensor(theta) else theta.shape)[-2:]
-        if len(shape) < 2 or any(
-            x not in (n, None) for x, n in zip(shape, self.orders, strict=True)
-        ):
+        if len(shape) < 2 or any(x not in (n, None) for x, n in zip(shape, self.orders, strict=True)):
             raise InputError(f"{self.name} needs theta as an array of shape {self.orders}.")
         theta = pt.specify_shape(theta, (..., *self.orders)) if is_tensor(theta) else theta
         total = abs(theta).sum(axis=(-2, -1))

@@ -29,9 +29,7 @@ class Perturbation(Copula):
         return pt.switch(side > 0, 1.0, -cls._parity(*shape)) * cls._ratio(u.on_side(side), *shape)
 
     @classmethod
-    def _log_density(
-        cls, u: Probability, v: Probability, theta: Tensor, *constants: Tensor
-    ) -> Tensor:
+    def _log_density(cls, u: Probability, v: Probability, theta: Tensor, *constants: Tensor) -> Tensor:
         f, g = _halves(constants)
         return pt.log1p(theta * cls._slope(u, *f) * cls._slope(v, *g))
 
@@ -44,13 +42,7 @@ class Perturbation(Copula):
 
     @classmethod
     def _log_quadrant(
-        cls,
-        u: Probability,
-        v: Probability,
-        side_u: Tensor,
-        side_v: Tensor,
-        theta: Tensor,
-        *constants: Tensor,
+        cls, u: Probability, v: Probability, side_u: Tensor, side_v: Tensor, theta: Tensor, *constants: Tensor
     ) -> Tensor:
         f, g = _halves(constants)
         tilt = theta * cls._tilt(u, side_u, *f) * cls._tilt(v, side_v, *g)

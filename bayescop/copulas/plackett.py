@@ -40,9 +40,7 @@ def _tau_ratio() -> Chebyshev:
     def ratio(square: np.ndarray) -> np.ndarray:
         s = np.sqrt(square)
         theta = (((1 + s) / (1 - s))[:, None] ** 2,)
-        log_product = Plackett().log_conditional(u, v, theta) + Plackett().log_conditional(
-            v, u, theta
-        )
+        log_product = Plackett().log_conditional(u, v, theta) + Plackett().log_conditional(v, u, theta)
         return (1 - 4 * np.exp(log_product) @ weights) / s
 
     return Chebyshev.interpolate(ratio, 40, (0, 1))

@@ -27,13 +27,7 @@ class Reflecting(Copula):
 
     @classmethod
     def _log_quadrant(
-        cls,
-        u: Probability,
-        v: Probability,
-        side_u: Tensor,
-        side_v: Tensor,
-        theta: Tensor,
-        *rest: Tensor,
+        cls, u: Probability, v: Probability, side_u: Tensor, side_v: Tensor, theta: Tensor, *rest: Tensor
     ) -> Tensor:
         reflected = cls._reflected(theta, side_u * side_v)
         return cls._log_cdf(u.on_side(side_u), v.on_side(side_v), reflected, *rest)
@@ -48,9 +42,7 @@ class Exchangeable(Copula):
     _log_h_and_complement: Any  # (u, v)
 
     @classmethod
-    def _log_conditional(
-        cls, u: Probability, v: Probability, side: Tensor, *rest: Tensor
-    ) -> Tensor:
+    def _log_conditional(cls, u: Probability, v: Probability, side: Tensor, *rest: Tensor) -> Tensor:
         return pt.switch(side > 0, *cls._log_h_and_complement(u, v, *rest))
 
     @classmethod

@@ -20,11 +20,7 @@ def check_options(options: Iterable[str], caller: str, known: Collection[str]) -
     """Refuse unknown keywords in the words of what the user called, not of what they are passed to."""
     if unknown := [name for name in options if name not in known]:
         close = get_close_matches(unknown[0], known, 1)
-        hint = (
-            f" Did you mean {close[0]!r}?"
-            if close
-            else f" It takes {listed(known, 20)}." * bool(known)
-        )
+        hint = f" Did you mean {close[0]!r}?" if close else f" It takes {listed(known, 20)}." * bool(known)
         raise InputError(f"{caller} has no option {unknown[0]!r} here.{hint}")
 
 

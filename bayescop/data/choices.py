@@ -14,10 +14,7 @@ def read_chosen(table: Table, name: str, groups: Groups, group: str) -> np.ndarr
     """The chosen row of each set."""
     rows = np.flatnonzero(table.flags(name, "the alternative was chosen"))
     counts = np.bincount(groups.codes[rows], minlength=len(groups))
-    for bad, problem in (
-        (counts == 0, "no alternative"),
-        (counts > 1, "more than one alternative"),
-    ):
+    for bad, problem in ((counts == 0, "no alternative"), (counts > 1, "more than one alternative")):
         if bad.any():
             raise InputError(
                 f"Column {name!r} marks {problem} as chosen where {group!r} is "
@@ -30,17 +27,11 @@ def distinct_rows(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """One row of each kind, and each row's kind. Rows are told apart by a 64-bit hash."""
     keys = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
     mixed = matrix.data.view(np.uint64) ^ keys[matrix.indices]
-    for shift, factor in (
-        (30, 0xBF58476D1CE4E5B9),
-        (27, 0x94D049BB133111EB),
-        (31, 1),
-    ):  # SplitMix64
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed, out=mixed)])
-    _, rows, kinds = np.unique(
-        np.diff(totals[matrix.indptr]), return_index=True, return_inverse=True
-    )
+    _, rows, kinds = np.unique(np.diff(totals[matrix.indptr]), return_index=True, return_inverse=True)
     return rows, kinds
 
 
@@ -50,10 +41,7 @@ class Patterns:
     def __init__(self, matrix: sparse.csr_array) -> None:
         is_continuous = np.zeros(matrix.shape[1], bool)
         is_continuous[matrix.indices[matrix.data != 1]] = True
-        self.continuous, self.dummies = (
-            np.flatnonzero(is_continuous),
-            np.flatnonzero(~is_continuous),
-        )
+        self.continuous, self.dummies = (np.flatnonzero(is_continuous), np.flatnonzero(~is_continuous))
         self.continuous_matrix, dummies = matrix[:, self.continuous], matrix[:, self.dummies]
         rows, self.pattern_of = distinct_rows(dummies)
         self.patterns = dummies[rows]

@@ -18,9 +18,7 @@ class Covariates:
     """`at` is a dict or a frame. Without it, or with `average`, the result is one average over rows:
     the frame's, or the sample's with the dict's values put in."""
 
-    def __init__(
-        self, at: Any, average: bool, sample: pd.DataFrame, extra: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, at: Any, average: bool, sample: pd.DataFrame, extra: Sequence[str] = ()) -> None:
         is_dict = isinstance(at, Mapping) and not isinstance(at, pd.DataFrame)
         if is_dict and (unknown := [name for name in at if name not in (*sample.columns, *extra)]):
             raise InputError(
@@ -32,9 +30,7 @@ class Covariates:
             raise InputError("With average=True, a dict gives one value for each covariate.")
         at = dict(at) if isinstance(at, pd.Series) else at
         self.table = Table(sample.assign(**(at or {})) if self.is_sample else at)
-        is_single = self.is_average or (
-            isinstance(at, Mapping) and not any(map(np.ndim, at.values()))
-        )
+        is_single = self.is_average or (isinstance(at, Mapping) and not any(map(np.ndim, at.values())))
         self.labels = None if is_single else self.table.frame.index.to_flat_index().rename("row")
 
     def __contains__(self, name: str) -> bool:

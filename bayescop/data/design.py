@@ -34,10 +34,7 @@ class Design:
         for name, is_multiple in formula.group_effects:
             self.effects[name] = _members(table, name, is_multiple)[1].categories
             check_size(
-                len(self.effects[name]),
-                "levels of a group effect",
-                f"Column {name!r}",
-                "Use coarser groups.",
+                len(self.effects[name]), "levels of a group effect", f"Column {name!r}", "Use coarser groups."
             )
         self.matrix = self._with_effects(fixed, table)
 
@@ -107,9 +104,7 @@ class Design:
                 + (", or give cr() constraints='center'." if "cr(" in self.formula.text else ".")
             )
 
-    def _with_effects(
-        self, fixed: sparse.csc_array, table: Table, new: bool = False
-    ) -> sparse.csr_array:
+    def _with_effects(self, fixed: sparse.csc_array, table: Table, new: bool = False) -> sparse.csr_array:
         blocks = [fixed[:, self._first :]]
         for name, is_multiple in self.formula.group_effects:
             known = np.flatnonzero(table.raw(name).notna()) if new else np.arange(len(table))

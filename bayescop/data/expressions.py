@@ -56,9 +56,7 @@ class Rewriter:
             self._written[code] = "`Intercept`" if factor.expr == "Intercept" else factor.expr
             return Ingredient(Factor(code, eval_method="lookup"), (factor.expr,))
         # Python normalises identifiers, as in µ to μ.
-        self._spelled = {
-            normalize("NFKC", word): word for word in re.findall(r"[\w.]+", self._text)
-        }
+        self._spelled = {normalize("NFKC", word): word for word in re.findall(r"[\w.]+", self._text)}
         self._read, self._widths, quoted = list[str](), list[int](), dict[str, str]()
         try:
             source = sanitize_variable_names(factor.expr, {}, quoted, template="_quoted_{}")
@@ -111,9 +109,9 @@ class Rewriter:
             case ast.Compare(left, [comparison], [right]):
                 first, second = (ast.Name(self._comparand(side)) for side in (left, right))
                 return f"({ast.unparse(ast.Compare(first, [comparison], [second]))})"
-            case ast.Call(function, arguments, []) if ARITIES.get(
-                name := ast.unparse(function)
-            ) == len(arguments):
+            case ast.Call(function, arguments, []) if ARITIES.get(name := ast.unparse(function)) == len(
+                arguments
+            ):
                 return f"{name}({', '.join(map(self._values, arguments))})"
             case ast.Call(ast.Name(name), [first, *options], keywords) if name in TRANSFORMS:
                 if name in BASES:
@@ -128,10 +126,7 @@ class Rewriter:
     def _options(self, options: list[ast.expr], keywords: list[ast.keyword]) -> list[str]:
         if any(x.arg is None or x.arg.startswith("_") for x in keywords):
             raise SyntaxError
-        return [
-            *map(self._option, options),
-            *(f"{x.arg}={self._option(x.value)}" for x in keywords),
-        ]
+        return [*map(self._option, options), *(f"{x.arg}={self._option(x.value)}" for x in keywords)]
 
     def _option(self, node: ast.expr) -> str:
         if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in CONTRASTS:

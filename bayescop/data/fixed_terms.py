@@ -39,9 +39,7 @@ class FixedTerms:
                 flags = values == 1  # dummies stay small
                 values = flags.view(np.int8) if (flags == values).all() else values
             columns[name] = values
-        self._levels = {
-            k: x.categories for k, x in columns.items() if isinstance(x, pd.Categorical)
-        }
+        self._levels = {k: x.categories for k, x in columns.items() if isinstance(x, pd.Categorical)}
         self._check_size(columns, len(table))
         matrix = self._evaluate(self._formula.fixed, columns, table)
         self._spec, self.names = matrix.model_spec, self._names(matrix)
@@ -60,9 +58,7 @@ class FixedTerms:
         """Before building anything, since an id used as a covariate would exhaust memory."""
         for name, levels in self._levels.items():
             remedy = f"If it is an id, leave it out or write (1|{name})."
-            check_size(
-                len(levels) - 1, "design columns", f"Column {name!r}, as a category,", remedy
-            )
+            check_size(len(levels) - 1, "design columns", f"Column {name!r}, as a category,", remedy)
             if len(levels) == 1:
                 raise InputError(
                     f"Column {name!r} is always {listed(levels)}, so its effect can't be estimated. "
@@ -74,9 +70,7 @@ class FixedTerms:
         width = sum(prod(x.width * levels_of[x] for x in term) for term in terms)
         check_size(width - 1, "design columns", where, "Use fewer terms or levels.")
         nonzero = {
-            x: np.count_nonzero(columns[x.columns[0]])
-            if x.is_lookup and levels_of[x] == 1
-            else rows
+            x: np.count_nonzero(columns[x.columns[0]]) if x.is_lookup and levels_of[x] == 1 else rows
             for x in factors
         }
         cells = sum(min(nonzero[x] for x in term) * prod(x.width for x in term) for term in terms)
@@ -92,9 +86,7 @@ class FixedTerms:
     def _evaluate(self, spec: object, columns: Columns, table: Table) -> formulaic.ModelMatrix:
         frame, context = self._frame(columns, len(table)), self._rewriter.constants
         with self._explained():
-            matrix = formulaic.model_matrix(
-                spec, frame, context=context, output="sparse", na_action="ignore"
-            )
+            matrix = formulaic.model_matrix(spec, frame, context=context, output="sparse", na_action="ignore")
         if not (abs(matrix.data) < LARGEST_NUMBER).all():
             cells = matrix.tocoo()
             column = cells.col[~(abs(cells.data) < LARGEST_NUMBER)][0]
@@ -119,13 +111,7 @@ class FixedTerms:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
                 yield
-        except (
-            FormulaicError,
-            DataMismatchWarning,
-            ArithmeticError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (FormulaicError, DataMismatchWarning, ArithmeticError, TypeError, ValueError) as error:
             reason = self._rewriter.restored(str(error))
             raise InputError(f"Can't evaluate the formula {self._formula}: {reason}") from None
 

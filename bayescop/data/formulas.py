@@ -53,9 +53,7 @@ def _parse(text: str) -> ParsedFormula:
     right = GROUP_EFFECT.sub(" 1", right).strip() or "1"
     try:
         count = _count_terms(DefaultFormulaParser().get_ast(right), text)
-        check_size(
-            count, "terms to expand", f"The formula {_brief(text)}", "Use fewer interactions."
-        )
+        check_size(count, "terms to expand", f"The formula {_brief(text)}", "Use fewer interactions.")
         fixed = formulaic.Formula(right)
     except InputError:
         raise
@@ -69,13 +67,9 @@ def _parse(text: str) -> ParsedFormula:
     rewriter = Rewriter(text)
     terms = tuple(tuple(map(rewriter.ingredient, term.factors)) for term in fixed)
     if response in (*rewriter.columns, *effects):
-        raise InputError(
-            f"The formula {_brief(text)} has {response!r} on both sides. Drop it on the right."
-        )
+        raise InputError(f"The formula {_brief(text)} has {response!r} on both sides. Drop it on the right.")
     if slashed := [name for name in effects if "/" in name]:
-        raise InputError(
-            f"Rename the column {slashed[0]!r}: a group effect's name can't hold a '/'."
-        )
+        raise InputError(f"Rename the column {slashed[0]!r}: a group effect's name can't hold a '/'.")
     return ParsedFormula(text, response, terms, tuple(effects.items()), rewriter)
 
 

@@ -21,6 +21,4 @@ LARGEST_NUMBER = 1e100  # so that sums of squares stay finite
 
 def check_size(count: int, what: str, where: str, remedy: str) -> None:
     if count > LIMITS[what]:
-        raise InputError(
-            f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}. {remedy}"
-        )
+        raise InputError(f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}. {remedy}")

@@ -20,9 +20,7 @@ def read_events(table: Table, name: str | None) -> np.ndarray:
         return np.ones(len(table), int)
     events = table.flags(name, "the spell was seen to end")
     if not events.any():
-        raise InputError(
-            f"Column {name!r} marks no event: every time is censored. Check its coding."
-        )
+        raise InputError(f"Column {name!r} marks no event: every time is censored. Check its coding.")
     return events.astype(int)
 
 
@@ -40,12 +38,8 @@ def read_causes(
     pooled = _read_pools(name, pool or {}, [cause for cause in causes if cause != censored])
     risks = list(dict.fromkeys(pooled.get(cause, cause) for cause in causes if cause != censored))
     if not risks:
-        raise InputError(
-            f"Column {name!r} marks no event: every spell is censored. Check censored=."
-        )
-    codes = [
-        0 if cause == censored else 1 + risks.index(pooled.get(cause, cause)) for cause in causes
-    ]
+        raise InputError(f"Column {name!r} marks no event: every spell is censored. Check censored=.")
+    codes = [0 if cause == censored else 1 + risks.index(pooled.get(cause, cause)) for cause in causes]
     index = pd.Index([int(risk) if isinstance(risk, bool) else risk for risk in risks])
     return np.array(codes)[labels.codes], index.astype(str) if index.dtype == object else index
 
@@ -131,9 +125,7 @@ def read_censor_times(table: Table, name: str | None, outcomes: Outcomes) -> np.
     if name is None:
         return None
     limits = table.numbers(name, missing=np.nan)
-    table.refuse(
-        name, ~(limits > 0), "is missing or not positive", "Fill it in, or leave out censor_time=."
-    )
+    table.refuse(name, ~(limits > 0), "is missing or not positive", "Fill it in, or leave out censor_time=.")
     return np.where(outcomes.cause == 0, outcomes.time, np.maximum(limits, outcomes.upper))
 
 

@@ -24,10 +24,7 @@ def read_units(
         within = table.labels(order).codes if is_date else table.numbers(order)
         repeated = pd.DataFrame({"unit": ids.codes, "order": within}).duplicated(keep=False)
         table.refuse(
-            order,
-            repeated,
-            "repeats within a unit",
-            "Number each unit's spells, and drop duplicated rows.",
+            order, repeated, "repeats within a unit", "Number each unit's spells, and drop duplicated rows."
         )
     groups = Groups.of(ids, within)
     longest = listed([groups.labels[groups.sizes.argmax()]])
@@ -41,11 +38,7 @@ def read_units(
 
 
 def read_follow_up(
-    table: Table,
-    settings: Mapping[str, Any],
-    groups: Groups,
-    outcomes: Outcomes,
-    terminal: Sequence[int],
+    table: Table, settings: Mapping[str, Any], groups: Groups, outcomes: Outcomes, terminal: Sequence[int]
 ) -> FollowUp | None:
     """How observation ends, if that decides the number of spells; None if the number is fixed."""
     is_last = np.zeros(len(table), bool)
@@ -53,12 +46,8 @@ def read_follow_up(
     closes = np.isin(outcomes.cause, [0, *terminal])
     if settings["followup"] is None and not terminal:
         long_units_close = closes[groups.last_rows][groups.sizes > 1]
-        is_sequence = not (closes & ~is_last).any() and 2 * long_units_close.sum() > len(
-            long_units_close
-        )
-        return (
-            FollowUp(groups, outcomes) if is_sequence and settings["censor_time"] is None else None
-        )
+        is_sequence = not (closes & ~is_last).any() and 2 * long_units_close.sum() > len(long_units_close)
+        return FollowUp(groups, outcomes) if is_sequence and settings["censor_time"] is None else None
     table.refuse(
         settings["cause"],
         np.isin(outcomes.cause, terminal) & ~is_last,
@@ -70,10 +59,7 @@ def read_follow_up(
     window = table.numbers(name)
     windows = window[groups.first_rows]
     table.refuse(
-        name,
-        window != windows[groups.codes],
-        "changes within a unit",
-        "Give each unit's whole window.",
+        name, window != windows[groups.codes], "changes within a unit", "Give each unit's whole window."
     )
     watched = np.bincount(groups.codes, outcomes.time - outcomes.entry)
     table.refuse(

@@ -30,17 +30,11 @@ class Table:
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _from_mapping(data)
-        elif (
-            not isinstance(data, pd.DataFrame)
-            and hasattr(data, "to_pandas")
-            and hasattr(data, "columns")
-        ):
+        elif not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas") and hasattr(data, "columns"):
             data = _with_sorted_categories(data.to_pandas())
         if not isinstance(data, pd.DataFrame):
             hint = " Call .collect() first." * (type(data).__name__ == "LazyFrame")
-            raise InputError(
-                f"Expected a pandas or polars data frame, not {type(data).__name__}.{hint}"
-            )
+            raise InputError(f"Expected a pandas or polars data frame, not {type(data).__name__}.{hint}")
         if len(data) == 0:
             raise InputError("The data frame has no rows.")
         check_size(len(data), "rows", "The data frame", "Fit a random sample of the units.")
@@ -72,17 +66,11 @@ class Table:
         if name not in self.frame.columns:
             columns = {str(column).strip().lower(): column for column in self.frame.columns}
             close = [columns[key] for key in get_close_matches(name.lower(), list(columns), 1)]
-            hint = (
-                f"Did you mean {close[0]!r}?"
-                if close
-                else f"It has {listed(columns.values(), 12)}."
-            )
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(columns.values(), 12)}."
             if name in self.frame.index.names:
                 hint = "It is in the index: use data.reset_index()."
             elif name.endswith(")") and name.startswith(("Surv(", "log(", "np.", "I(")):
-                hint = (
-                    "A formula's left side is a plain column; events have an argument of their own."
-                )
+                hint = "A formula's left side is a plain column; events have an argument of their own."
             raise InputError(f"The data have no column {name!r}. {hint}")
         column = self.frame[name]
         if self.frame.columns.nlevels > 1:
@@ -97,17 +85,12 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         column = self.raw(name)
         kinds = ("boolean", "decimal", "integer", "floating", "mixed-integer-float", "empty")
-        return column.dtype.kind in "biufm" or (
-            column.dtype == object and types.infer_dtype(column) in kinds
-        )
+        return column.dtype.kind in "biufm" or (column.dtype == object and types.infer_dtype(column) in kinds)
 
     def numbers(self, name: str, missing: float | None = None) -> np.ndarray:
         """Finite numbers, with a timedelta in days. `missing` stands in where a value is absent."""
         column = self.raw(name)
-        if (
-            isinstance(column.dtype, pd.CategoricalDtype)
-            and column.cat.categories.dtype.kind in "biuf"
-        ):
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "biuf":
             column = column.astype(float)
         elif not self.is_numeric(name):
             self._refuse_text(name, column)
@@ -127,9 +110,7 @@ class Table:
         values = self.numbers(name) if self.is_numeric(name) else np.asarray(self.labels(name))
         found = pd.unique(values).tolist()
         if not set(found) <= {0, 1}:
-            found = sorted(
-                (int(x) if isinstance(x, float) and x % 1 == 0 else x for x in found), key=str
-            )
+            found = sorted((int(x) if isinstance(x, float) and x % 1 == 0 else x for x in found), key=str)
             example = f"data[{name!r}] = data[{name!r}] == {found[-1]!r}"
             self._fail(
                 name,
@@ -151,9 +132,7 @@ class Table:
         levels = pd.Index(labels.categories.tolist(), tupleize_cols=False)
         if levels.dtype.kind == "f":
             inexact = (abs(levels) >= 2**53)[labels.codes]
-            self.refuse(
-                name, inexact, "has labels too large to be exact", "Read it as text or integers."
-            )
+            self.refuse(name, inexact, "has labels too large to be exact", "Read it as text or integers.")
         if levels.dtype.kind == "f" and (levels % 1 == 0).all():
             levels = levels.astype(np.int64)
         elif levels.dtype.kind == "O":
@@ -194,12 +173,7 @@ class Table:
         )
 
     def _refuse_near_duplicates(self, name: str, levels: pd.Index, codes: np.ndarray) -> None:
-        tidy = (
-            levels.str.normalize("NFKC")
-            .str.casefold()
-            .str.replace(r"\s+", " ", regex=True)
-            .str.strip()
-        )
+        tidy = levels.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True).str.strip()
         self._refuse_missing(name, tidy.isin(MISSING_AS_TEXT)[codes])
         if tidy.has_duplicates:
             twins = np.flatnonzero(tidy == tidy[tidy.duplicated()][0])

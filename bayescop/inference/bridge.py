@@ -18,8 +18,7 @@ def log_mass(mode: Mode, points: np.ndarray, rng: np.random.Generator) -> tuple[
     proposal = stats.multivariate_normal(shaping.mean(axis=0), root)
     proposed = proposal.rvs(len(meeting), random_state=rng).reshape(meeting.shape)
     from_posterior, from_proposal = (
-        np.nan_to_num(mode.target.density.totals(x), nan=-np.inf, neginf=-np.inf)
-        - proposal.logpdf(x)
+        np.nan_to_num(mode.target.density.totals(x), nan=-np.inf, neginf=-np.inf) - proposal.logpdf(x)
         for x in (meeting, proposed)
     )
     return log_ratio(from_posterior, from_proposal)

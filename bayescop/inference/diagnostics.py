@@ -25,6 +25,12 @@ def measures(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rhat, bulk, tail
 
 
+def plain_rhat(values: np.ndarray) -> np.ndarray:
+    """Without ranks or split chains, and so at almost no cost."""
+    with np.errstate(all="ignore"):
+        return np.sqrt(1 + values.mean(axis=1).var(axis=0) / values.var(axis=1).mean(axis=0))
+
+
 @dataclass(frozen=True)
 class Diagnostics:
     """The worst value of each measure over all parameters, and where it occurs."""
@@ -78,10 +84,7 @@ class Diagnostics:
         """How far the run is from what its length should give: 0 if another try would not help."""
         total = self.chains * self.draws
         allowed = max(LARGEST_RHAT - 1, 40 / total)
-        misses = [
-            (self.rhat - 1) / allowed,
-            0.1 * total / max(min(self.ess_bulk, self.ess_tail), 1),
-        ]
+        misses = [(self.rhat - 1) / allowed, 0.1 * total / max(min(self.ess_bulk, self.ess_tail), 1)]
         return self.divergences / 10 + sum(miss for miss in misses if miss > 1)
 
     def __str__(self) -> str:

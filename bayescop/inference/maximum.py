@@ -29,9 +29,7 @@ def maximise(target: Target, robust: bool = False) -> Maximum:
     with optimise.single_threaded_blas():
         best, *others = _peaks(target, optimise.first_peak(target))
         on_bound, precision = _inspect(target, best)
-        return _with_covariance(
-            best, on_bound, precision, others, _scores(target, best) if robust else None
-        )
+        return _with_covariance(best, on_bound, precision, others, _scores(target, best) if robust else None)
 
 
 def maximise_in_two_stages(target: Target, margins: Target) -> Maximum:
@@ -74,18 +72,12 @@ def _peaks(target: Target, first: Peak, free: np.ndarray | None = None) -> list[
     return sorted(peaks, key=lambda peak: -peak.value)
 
 
-def _inspect(
-    target: Target, peak: Peak, free: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def _inspect(target: Target, peak: Peak, free: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Which coordinates sit on a bound, and the curvature. Raises if the maximum is at infinity."""
     function = target.value_and_gradient
     precision = optimise.curvature(function, peak.point, central=True)
-    on_bound = (
-        target.space.is_bounded & (np.abs(np.diag(precision)) < 1e-4) & (np.abs(peak.point) > 5)
-    )
-    inner = np.setdiff1d(
-        np.arange(target.dimension) if free is None else free, np.flatnonzero(on_bound)
-    )
+    on_bound = target.space.is_bounded & (np.abs(np.diag(precision)) < 1e-4) & (np.abs(peak.point) > 5)
+    inner = np.setdiff1d(np.arange(target.dimension) if free is None else free, np.flatnonzero(on_bound))
     values, vectors = np.linalg.eigh(precision[np.ix_(inner, inner)])
     drifting = np.zeros(target.dimension, bool)
     for value, vector in zip(values[values < 1e-3], vectors.T, strict=False):
@@ -97,9 +89,7 @@ def _inspect(
             drifting |= np.abs(step) > 0.2
     is_drifting = target.space.split_point(drifting)
     if any(parameter.ball and is_drifting[parameter.name].any() for parameter in target.space):
-        raise FitError(
-            "The maximum is on the edge of the valid amplitudes. Use fit(), or a lower order."
-        )
+        raise FitError("The maximum is on the edge of the valid amplitudes. Use fit(), or a lower order.")
     if drifting.any():
         names = ", ".join(target.space.point_labels[drifting][:8])
         raise FitError(
@@ -114,17 +104,11 @@ def _inspect(
 def _scores(target: Target, peak: Peak) -> np.ndarray:
     """The derivative of each unit's term (columns) in each coordinate (rows)."""
     steps = 1e-5 * np.eye(target.dimension)
-    return (
-        target.density.terms(peak.point + steps) - target.density.terms(peak.point - steps)
-    ) / 2e-5
+    return (target.density.terms(peak.point + steps) - target.density.terms(peak.point - steps)) / 2e-5
 
 
 def _with_covariance(
-    peak: Peak,
-    on_bound: np.ndarray,
-    precision: np.ndarray,
-    others: list[Peak],
-    scores: np.ndarray | None,
+    peak: Peak, on_bound: np.ndarray, precision: np.ndarray, others: list[Peak], scores: np.ndarray | None
 ) -> Maximum:
     inner = np.ix_(~on_bound, ~on_bound)
     covariance = np.zeros_like(precision)

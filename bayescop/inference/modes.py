@@ -52,9 +52,7 @@ def find_modes(target: Target) -> list[Mode]:
     def polished(tops: list[int]) -> list[Mode]:
         valleys = (optimise.SCAN[a + np.argmin(heights[a:b])] for a, b in pairwise(tops))
         parts = [target.within(*window) for window in pairwise([-inf, *valleys, inf])]
-        return [
-            _polish(x, x.confined(peaks[top].point)) for x, top in zip(parts, tops, strict=True)
-        ]
+        return [_polish(x, x.confined(peaks[top].point)) for x, top in zip(parts, tops, strict=True)]
 
     tops = _separate_peaks(heights)
     modes = polished(tops)

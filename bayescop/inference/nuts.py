@@ -58,12 +58,7 @@ class Settings:
         # nutpie ends the whole process when it can't reserve room for its trace.
         check_size(chains * (draws + tune), "draws with warm-up", "The run", "Take fewer.")
         return cls(
-            int(draws),
-            int(chains),
-            int(tune),
-            float(target_accept),
-            int(min(cores, chains)),
-            progressbar,
+            int(draws), int(chains), int(tune), float(target_accept), int(min(cores, chains)), progressbar
         )
 
 

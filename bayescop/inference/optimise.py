@@ -57,9 +57,7 @@ def climb(
     with np.errstate(all="ignore"):
         origin = np.zeros(directions.shape[1])
         if len(origin):
-            optimize.fmin_l_bfgs_b(
-                objective, origin, m=20, factr=10, pgtol=tolerance, maxiter=steps
-            )
+            optimize.fmin_l_bfgs_b(objective, origin, m=20, factr=10, pgtol=tolerance, maxiter=steps)
     return best
 
 
@@ -93,10 +91,7 @@ def directions_at(
 
 
 def summit(
-    function: ValueAndGradient,
-    start: np.ndarray,
-    free: np.ndarray | None = None,
-    tolerance: float = 0.01,
+    function: ValueAndGradient, start: np.ndarray, free: np.ndarray | None = None, tolerance: float = 0.01
 ) -> Peak:
     """Climb, measure the curvature, and climb again in whitened coordinates, until nothing is gained."""
     free = np.arange(len(start)) if free is None else free
@@ -115,10 +110,7 @@ def first_peak(target: Target) -> Peak:
     """The maximum over everything but θ, from the model's own starting values."""
     start, free = np.zeros(target.dimension), target.free
     if target.theta_index is not None:
-        start[target.theta_index], free = (
-            _near_independence(target),
-            free[free != target.theta_index],
-        )
+        start[target.theta_index], free = (_near_independence(target), free[free != target.theta_index])
     axes = sparse.eye_array(target.dimension, format="csc")[:, free]
     peak = climb(target.value_and_gradient, start, axes if len(start) > 100 else axes.toarray())
     if not np.isfinite(peak.value):

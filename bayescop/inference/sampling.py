@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, special
 
 from bayescop.inference import bridge
-from bayescop.inference.diagnostics import Diagnostics
+from bayescop.inference.diagnostics import Diagnostics, plain_rhat
 from bayescop.inference.modes import Mode, find_modes
 from bayescop.inference.nuts import Settings, run_nuts
 from bayescop.inference.optimise import single_threaded_blas
@@ -43,9 +43,7 @@ class Draws(NamedTuple):
 def sample(target: Target, settings: Settings, rng: np.random.Generator) -> Draws:
     if target.dimension == 0:  # ranks under independence: a likelihood with nothing to estimate
         shape, total = (settings.chains, settings.draws), settings.chains * settings.draws
-        report = ModeReport(
-            0.0, 1.0, 0.0, "exact", Diagnostics(*shape, 0, 1.0, "", total, total, "")
-        )
+        report = ModeReport(0.0, 1.0, 0.0, "exact", Diagnostics(*shape, 0, 1.0, "", total, total, ""))
         return Draws(np.empty((*shape, 0)), {"diverging": np.zeros(shape, bool)}, [report])
     with single_threaded_blas():
         modes = find_modes(target)
@@ -73,9 +71,7 @@ def _mean(values: np.ndarray) -> float:
     return float(values.mean()) if values.size else 0.0
 
 
-def _weights(
-    modes: list[Mode], runs: list[Run], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def _weights(modes: list[Mode], runs: list[Run], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     if len(modes) == 1:
         return np.ones(1), np.zeros(1)
     masses = [bridge.log_mass(mode, run.points, rng) for mode, run in zip(modes, runs, strict=True)]
@@ -106,11 +102,7 @@ def _attempts(mode: Mode, settings: Settings, rng: np.random.Generator) -> Itera
         pilot = _run(mode, settings, rng, "whitened", depth=5)
         yield pilot
         yield _run(
-            _learnt_from(mode, mode.factor, pilot.points),
-            at_least(400, 0.95),
-            rng,
-            "whitened",
-            depth=7,
+            _learnt_from(mode, mode.factor, pilot.points), at_least(400, 0.95), rng, "whitened", depth=7
         )
     plain = mode._replace(factor=sparse.eye_array(mode.target.dimension))
     if mode.factor is None:
@@ -142,4 +134,7 @@ def _run(mode: Mode, settings: Settings, rng: np.random.Generator, method: str, 
     values = space.constrain(target.released(points))
     labels = np.array(space.labels)[space.is_free].tolist()
     diagnostics = Diagnostics.of(values[..., space.is_free], labels, statistics["diverging"])
+    # Every parameter can look mixed while the chains are stuck along a combination of them.
+    if (stuck := plain_rhat(whitened).max()) > max(diagnostics.rhat, 1.05):
+        diagnostics = replace(diagnostics, rhat=float(stuck), rhat_at="a combination of parameters")
     return Run(points, values, statistics, diagnostics, method)

@@ -52,9 +52,7 @@ class Target:
     def within(self, lower: float, upper: float) -> Target:
         return replace(self, window=(lower, upper))
 
-    def program(
-        self, centre: np.ndarray | None = None, factor: np.ndarray | None = None
-    ) -> Program:
+    def program(self, centre: np.ndarray | None = None, factor: np.ndarray | None = None) -> Program:
         """The density of y, where the point is `centre + factor @ y`."""
 
         def head(y: Node) -> tuple[Node, Node]:

@@ -19,9 +19,7 @@ from bayescop.ops.tape import Node
 
 
 def _fields(pair: Sequence[dict[str, np.ndarray]]) -> Fields:
-    return {
-        f"{name}{number}": x for number, fields in enumerate(pair, 1) for name, x in fields.items()
-    }
+    return {f"{name}{number}": x for number, fields in enumerate(pair, 1) for name, x in fields.items()}
 
 
 def _logit_at_entry(law: Law, entry: np.ndarray) -> Values:
@@ -43,25 +41,17 @@ class BivariateProcess(Process):
         pair: Sequence[Outcomes],
         censor_times: Sequence[np.ndarray | None],
     ) -> None:
-        super().__init__(
-            size, _fields([x.to_fields() for x in pair]), np.full(len(pair[0].time), 25)
-        )
+        super().__init__(size, _fields([x.to_fields() for x in pair]), np.full(len(pair[0].time), 25))
         self.inputs, self.copula, self.pair, self.censor_times = inputs, copula, pair, censor_times
         self.rows = np.arange(len(pair[0].time))
 
     def terms(self, values: Node, units: np.ndarray, observed: Fields) -> Node:
         pair = [
-            Outcomes.from_fields(
-                {name[:-1]: x[units] for name, x in observed.items() if name[-1] == number}
-            )
+            Outcomes.from_fields({name[:-1]: x[units] for name, x in observed.items() if name[-1] == number})
             for number in "12"
         ]
         (u, first), (v, second) = map(position_of, self.inputs.laws(values, units), pair)
-        terms = (
-            pair_terms(self.copula, self.inputs.dependence(values, units), u, v)
-            .add(first)
-            .add(second)
-        )
+        terms = pair_terms(self.copula, self.inputs.dependence(values, units), u, v).add(first).add(second)
         late = np.flatnonzero(pair[0].entry + pair[1].entry)
         if len(late):  # a pair is seen only if both last until their entries
             laws, parameters = (
@@ -69,9 +59,7 @@ class BivariateProcess(Process):
                 self.inputs.dependence(values, units[late]),
             )
             u_entry, v_entry = map(_logit_at_entry, laws, (x.entry[late] for x in pair))
-            terms.add_at(
-                late, -self.copula.log_quadrant(u_entry, v_entry, parameters, ABOVE, ABOVE)
-            )
+            terms.add_at(late, -self.copula.log_quadrant(u_entry, v_entry, parameters, ABOVE, ABOVE))
         return terms
 
     def _entries(self, laws: Sequence[Law]) -> list[np.ndarray]:
@@ -79,10 +67,7 @@ class BivariateProcess(Process):
 
     def lifetimes(self, values: np.ndarray) -> list[Selected]:
         """Of each outcome, given that the other lasted until its entry."""
-        laws, parameters = (
-            self.inputs.laws(values, self.rows),
-            self.inputs.dependence(values, self.rows),
-        )
+        laws, parameters = (self.inputs.laws(values, self.rows), self.inputs.dependence(values, self.rows))
         entries = self._entries(laws)
         return [
             Selected(laws[0], self.copula.transposed(), parameters, entries[1], ABOVE),
@@ -91,9 +76,7 @@ class BivariateProcess(Process):
 
     def draw_pair(self, values: np.ndarray, rng: np.random.Generator) -> list[Outcomes]:
         laws, shape = self.inputs.laws(values, self.rows), (len(values), len(self.rows))
-        parameters = [
-            np.broadcast_to(x, shape).ravel() for x in self.inputs.dependence(values, self.rows)
-        ]
+        parameters = [np.broadcast_to(x, shape).ravel() for x in self.inputs.dependence(values, self.rows)]
         entries, logits = np.reshape(self._entries(laws), (2, -1)), np.empty((2, np.prod(shape)))
 
         def redraw(cells: np.ndarray) -> np.ndarray:
@@ -103,9 +86,7 @@ class BivariateProcess(Process):
 
         until_seen(redraw, logits.shape[1])
         pair = []
-        for law, logit, observed, known in zip(
-            laws, logits, self.pair, self.censor_times, strict=True
-        ):
+        for law, logit, observed, known in zip(laws, logits, self.pair, self.censor_times, strict=True):
             value = unselected(law).time_at(log_from_logit(-logit).reshape(shape))
             limit = censoring_times(observed, known, len(values), rng)
             pair.append(censor(value, np.ones(shape, int), limit, observed.entry))
@@ -114,16 +95,9 @@ class BivariateProcess(Process):
     def draw(self, values: np.ndarray, rng: np.random.Generator) -> Fields:
         return _fields([outcomes._asdict() for outcomes in self.draw_pair(values, rng)])
 
-    def samples(
-        self, values: np.ndarray, rng: np.random.Generator, replicated: bool
-    ) -> list[Sample]:
-        seen = (
-            residuals.completed(*x, rng)
-            for x in zip(self.lifetimes(values), self.pair, strict=True)
-        )
-        return [
-            Sample.of(x, len(values)) for x in (self.draw_pair(values, rng) if replicated else seen)
-        ]
+    def samples(self, values: np.ndarray, rng: np.random.Generator, replicated: bool) -> list[Sample]:
+        seen = (residuals.completed(*x, rng) for x in zip(self.lifetimes(values), self.pair, strict=True))
+        return [Sample.of(x, len(values)) for x in (self.draw_pair(values, rng) if replicated else seen)]
 
     def residuals(self, values: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         return [residuals.pit(*x, rng) for x in zip(self.lifetimes(values), self.pair, strict=True)]

@@ -44,9 +44,7 @@ def censoring_times(
 
 def censor(time: np.ndarray, cause: np.ndarray, limit: np.ndarray, entry: np.ndarray) -> Outcomes:
     seen = np.minimum(time, limit)
-    return Outcomes(
-        seen, np.where(time < limit, cause, 0), seen, np.broadcast_to(entry, seen.shape)
-    )
+    return Outcomes(seen, np.where(time < limit, cause, 0), seen, np.broadcast_to(entry, seen.shape))
 
 
 def until_seen(redraw: Callable[[np.ndarray], np.ndarray], count: int) -> None:

@@ -52,9 +52,7 @@ class ChoiceProcess(SelectedProcess):
         censor_time: np.ndarray | None,
     ) -> None:
         choice = ranks_in(groups.sizes)[np.argsort(groups.order)[chosen]]
-        super().__init__(
-            size, {"choice": choice, **outcomes.to_fields()}, np.diff(sets.starts) + 10
-        )
+        super().__init__(size, {"choice": choice, **outcomes.to_fields()}, np.diff(sets.starts) + 10)
         self.inputs, self.copula, self.groups, self.sets = inputs, copula, groups, sets
         self.chosen, self.outcomes, self.censor_time = chosen, outcomes, censor_time
 
@@ -75,13 +73,9 @@ class ChoiceProcess(SelectedProcess):
 
     def _log_chance_seen(self, values: Node, sets: np.ndarray, entry: np.ndarray) -> Node:
         """That whichever alternative is chosen lasts until `entry`."""
-        log_u, entries, sizes = self.sets.log_probabilities(
-            partial(self.inputs.utility, values), sets
-        )
+        log_u, entries, sizes = self.sets.log_probabilities(partial(self.inputs.utility, values), sets)
         owner = np.repeat(np.arange(len(sets)), sizes)
-        v = self.inputs.duration_if_chosen(values, self.sets.rows[entries]).logit_cdf(
-            np.log(entry)[owner]
-        )
+        v = self.inputs.duration_if_chosen(values, self.sets.rows[entries]).logit_cdf(np.log(entry)[owner])
         parameters = tuple(rows_of(x, owner) for x in self.inputs.dependence(values, sets))
         lasting = self.copula.log_quadrant(logit_from_log(log_u), v, parameters, BELOW, ABOVE)
         return segment_logsumexp(lasting + np.log(self.sets.counts[entries]), sizes)
@@ -126,9 +120,7 @@ class ChoiceProcess(SelectedProcess):
         chosen = self.sets.entry_of[np.array([self.chosen, *drawn])]
         return np.exp(log_u).mean(axis=0), self.sets.counts, chosen[0], chosen[1:]
 
-    def draw_jointly(
-        self, values: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, Outcomes]:
+    def draw_jointly(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Outcomes]:
         """For one vector of values, the chosen rows, and then those alternatives' durations."""
         values, count = values[None], len(self.groups)
         log_u = self.log_probabilities(values)[0]
@@ -153,6 +145,4 @@ class ChoiceProcess(SelectedProcess):
         cumulative = np.cumsum(np.exp(log_probabilities)[self.sets.entry_of[self.groups.order]])
         targets = np.arange(len(self.groups)) + rng.random(len(self.groups))
         starts = self.groups.starts
-        return (
-            np.clip(np.searchsorted(cumulative, targets), starts[:-1], starts[1:] - 1) - starts[:-1]
-        )
+        return np.clip(np.searchsorted(cumulative, targets), starts[:-1], starts[1:] - 1) - starts[:-1]

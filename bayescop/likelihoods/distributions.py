@@ -50,19 +50,13 @@ class _Inputs:
         self._laws: list[tuple[Duration, list[slice]]] = []
         self.utilities = slice(0)
 
-    def add_law(
-        self, name: str, eta: Values, parameters: Sequence[Values], outcomes: Outcomes
-    ) -> None:
+    def add_law(self, name: str, eta: Values, parameters: Sequence[Values], outcomes: Outcomes) -> None:
         margin, rows = margins.margin(name).fitted_to(outcomes.typical), len(outcomes.time)
         if len(parameters) != sum(parameter.size for parameter in margin.parameters):
-            wanted = ", ".join(
-                label for parameter in margin.parameters for label in parameter.labels
-            )
+            wanted = ", ".join(label for parameter in margin.parameters for label in parameter.labels)
             raise InputError(f"The {margin.name} margin takes parameters=[{wanted}].")
         parts = [self.tensors.add(eta, rows, "eta", expand=True)]
-        self._laws.append(
-            (margin, parts + [self.tensors.add(x, rows, "A parameter") for x in parameters])
-        )
+        self._laws.append((margin, parts + [self.tensors.add(x, rows, "A parameter") for x in parameters]))
 
     def laws(self, values: Values, rows: np.ndarray) -> list[Law]:
         return [
@@ -98,9 +92,7 @@ def _outcomes(time: Any, cause: Any, count: int, risks: int) -> Outcomes:
 def _groups(ids: Any) -> Groups:
     groups = Groups.of(ids)
     if (groups.codes < 0).any():
-        raise InputError(
-            f"The id is missing in rows {np.flatnonzero(groups.codes < 0)[:5].tolist()}."
-        )
+        raise InputError(f"The id is missing in rows {np.flatnonzero(groups.codes < 0)[:5].tolist()}.")
     return groups
 
 

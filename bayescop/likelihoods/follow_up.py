@@ -29,9 +29,7 @@ class FollowUp:
             np.isin(last, [0, *self.terminal]), max(MOST_SPELLS, groups.sizes.max()), groups.sizes
         )
         if self.windows is not None:
-            return np.tile(self.windows, (count, 1)), np.full(
-                len(groups), most.max(initial=MOST_SPELLS)
-            )
+            return np.tile(self.windows, (count, 1)), np.full(len(groups), most.max(initial=MOST_SPELLS))
         watched = np.bincount(groups.codes, outcomes.typical - outcomes.entry)
         windows = draw_censoring(watched, last == 0, count, rng)
         return np.where(np.isinf(windows) & (last == 0).any(), watched.max(), windows), most
@@ -56,9 +54,7 @@ class FollowUp:
             )
             lifetime = CompetingRisks([risk.at_cells(draws, rows) for risk in risks])
             time = lifetime.time_at(level)
-            spells = censor(
-                time, lifetime.draw_causes(time, rng), entry + left[draws, units], entry
-            )
+            spells = censor(time, lifetime.draw_causes(time, rng), entry + left[draws, units], entry)
             found.append((draws, units, rows, *spells))
             left[draws, units] -= spells.time - entry
             goes_on = ~np.isin(spells.cause, [0, *self.terminal]) & (step + 1 < most[units])

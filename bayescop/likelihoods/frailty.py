@@ -60,16 +60,12 @@ def log_expectation(
     kernels = record.keep(np.array([x.kernel((2,)).address for x in mother.frailty_formulas]))
     layout = map(record.indices, (orders, starts_of(counts), starts_of(points)))
     vectors = (step.value, start.value, inputs.value, slopes, result.value)
-    record.forward.append(
-        (machine.KERNEL, _kernel().address, len(units), kernels, *layout, *vectors)
-    )
+    record.forward.append((machine.KERNEL, _kernel().address, len(units), kernels, *layout, *vectors))
 
     by_gap = np.repeat(units, counts)
     owners = np.concatenate([units, units, by_gap, np.tile(np.repeat(by_gap, points), 3)])
     pairs = map(record.indices, (np.arange(len(owners)), owners))
-    record.backward.append(
-        (machine.SPARSE, len(owners), inputs.adjoint, result.adjoint, *pairs, slopes)
-    )
+    record.backward.append((machine.SPARSE, len(owners), inputs.adjoint, result.adjoint, *pairs, slopes))
     return result
 
 
@@ -150,22 +146,14 @@ def _split(address: int, units: int, gaps: int, points: int) -> _Inputs:
 
 @_inlined
 def _walk(
-    lattice: _Lattice,
-    step: float,
-    start: float,
-    unit: _Unit,
-    inputs: _Inputs,
-    slopes: _Inputs,
-    work: _Work,
+    lattice: _Lattice, step: float, start: float, unit: _Unit, inputs: _Inputs, slopes: _Inputs, work: _Work
 ) -> float:
     """One unit's term, with its slopes. The walk goes up from the start, and then down."""
     if not abs(start / step) < 1e15:
         return np.nan
     first = int(np.floor(start / step / LANES))
     index, direction, largest, total, is_open_below = first, 1, -1e308, 0.0, True
-    ceiling = (
-        unit.order * (np.log(unit.order) - inputs.log_s[unit.number] - 1) if unit.order else 0.0
-    )
+    ceiling = unit.order * (np.log(unit.order) - inputs.log_s[unit.number] - 1) if unit.order else 0.0
     for _ in range(LONGEST_WALK):
         stretch = _stretch(lattice, step, inputs.theta[unit.number], index)
         terms, rise = _log_terms(stretch, unit, inputs, work)
@@ -220,9 +208,7 @@ def _exposure(log_exposure: Pack) -> Pack:
 @_inlined
 def _weight(log_weight: Pack) -> Pack:
     """exp, but 0 where it is negligible: arithmetic on subnormal numbers is very slow."""
-    return packs.weighted(
-        packs.minimum(log_weight + 200, 1), packs.exp(packs.maximum(log_weight, -200))
-    )
+    return packs.weighted(packs.minimum(log_weight + 200, 1), packs.exp(packs.maximum(log_weight, -200)))
 
 
 @_inlined
@@ -245,9 +231,7 @@ def _log_terms(stretch: Any, unit: _Unit, inputs: _Inputs, work: _Work) -> tuple
 
 @_inlined
 def _points(unit: _Unit, gap: int) -> range:
-    return range(
-        unit.point_starts[unit.first_gap + gap], unit.point_starts[unit.first_gap + gap + 1]
-    )
+    return range(unit.point_starts[unit.first_gap + gap], unit.point_starts[unit.first_gap + gap + 1])
 
 
 @_inlined

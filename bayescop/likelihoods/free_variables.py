@@ -26,11 +26,7 @@ class Free(Distribution, Transform):
     """A parameter's prior and its transform. Their one input is its spread, or 1."""
 
     def __init__(self, parameter: Parameter) -> None:
-        self.parameter, self.shape, self.ndim_supp = (
-            parameter,
-            parameter.shape,
-            len(parameter.shape),
-        )
+        self.parameter, self.shape, self.ndim_supp = (parameter, parameter.shape, len(parameter.shape))
         self.name = "".join(dict.fromkeys(piece.prior.distribution for piece in parameter.pieces))
 
     def _by_piece(self, function: Callable[[Piece, Tensor], Tensor], vector: Tensor) -> Tensor:
@@ -39,11 +35,7 @@ class Free(Distribution, Transform):
         return joined[np.argsort(np.concatenate([piece.index for piece in pieces]))]
 
     def _stretch(self, spread: Tensor) -> Tensor:
-        return (
-            pt.repeat(spread, self.parameter.size // spread.shape[0])
-            if self.parameter.spread
-            else 1.0
-        )
+        return pt.repeat(spread, self.parameter.size // spread.shape[0]) if self.parameter.spread else 1.0
 
     def _released(self, value: Tensor, spread: Tensor) -> Tensor:
         return self.parameter.release(value.ravel() / self._stretch(spread))
@@ -59,9 +51,7 @@ class Free(Distribution, Transform):
 
     def logp(self, value: Tensor, parameters: Tensor) -> Tensor:
         def within_bounds(piece: Piece, x: Tensor) -> Tensor:
-            return pt.switch(
-                (x >= piece.bounds[0]) & (x <= piece.bounds[1]), piece.log_prior(x), -np.inf
-            )
+            return pt.switch((x >= piece.bounds[0]) & (x <= piece.bounds[1]), piece.log_prior(x), -np.inf)
 
         mixed = self._released(value, parameters)
         total = self._by_piece(within_bounds, _times(self.parameter.unmixing, mixed)).sum()
@@ -95,11 +85,7 @@ def register_space(space: Space) -> Tensor:
     for parameter in space:
         free = Free(parameter)
         model.add_coords({dim: list(labels) for dim, labels in parameter.coords.items()})
-        variable = free.variable(
-            flat[parameter.spread] if parameter.spread else pt.ones(1, dtype="float64")
-        )
-        model.register_rv(
-            variable, parameter.name, dims=tuple(parameter.coords), default_transform=free
-        )
+        variable = free.variable(flat[parameter.spread] if parameter.spread else pt.ones(1, dtype="float64"))
+        model.register_rv(variable, parameter.name, dims=tuple(parameter.coords), default_transform=free)
         flat[parameter.name] = variable.ravel()
     return pt.concatenate(list(flat.values()))

@@ -18,17 +18,12 @@ from bayescop.ops.tape import Tape
 METROPOLIS_STEPS = 30
 
 
-def log_derivatives(
-    mother: Archimedean, log_s: np.ndarray, orders: Values, theta: np.ndarray
-) -> np.ndarray:
+def log_derivatives(mother: Archimedean, log_s: np.ndarray, orders: Values, theta: np.ndarray) -> np.ndarray:
     """log((-1)^d ψ^(d)(s)), for arrays whose last two axes are draws and rows."""
     if not mother.has_parameters:
         return mother.log_inverse(log_s, theta)
     by_draw = np.moveaxis(log_s, -2, 0)
-    flat, orders = (
-        by_draw.reshape(len(by_draw), -1),
-        np.broadcast_to(orders, by_draw.shape[1:]).ravel(),
-    )
+    flat, orders = (by_draw.reshape(len(by_draw), -1), np.broadcast_to(orders, by_draw.shape[1:]).ravel())
     count, columns = flat.shape[1], np.arange(flat.shape[1]) % theta.shape[1]
     points = np.hstack([flat, np.broadcast_to(theta, (len(flat), theta.shape[1]))])
     tape = Tape(
@@ -79,9 +74,7 @@ def log_generators(
     """log φ(S(t)), which is -inf at time 0."""
     with np.errstate(divide="ignore"):
         log_time = np.log(time)
-    return np.where(
-        time > 0, mother.log_generator(lifetime.log_survival_within(log_time), theta), -np.inf
-    )
+    return np.where(time > 0, mother.log_generator(lifetime.log_survival_within(log_time), theta), -np.inf)
 
 
 def completed(
@@ -100,12 +93,8 @@ def completed(
     def log_weight(time: np.ndarray) -> np.ndarray:
         """The unit's density over the proposal's."""
         log_s, hazards = lifetime.log_survival(np.log(time)), lifetime.log_hazards(np.log(time))
-        share = np.take_along_axis(
-            special.log_softmax(hazards, axis=0), (spells.cause - 1)[None, None], 0
-        )[0]
-        own = np.where(
-            spells.is_interval, mother.log_generator_slope(log_s, by_row) - log_s + share, 0
-        )
+        share = np.take_along_axis(special.log_softmax(hazards, axis=0), (spells.cause - 1)[None, None], 0)[0]
+        own = np.where(spells.is_interval, mother.log_generator_slope(log_s, by_row) - log_s + share, 0)
         total = groups.logsumexp(mother.log_generator(log_s, by_row))
         return log_derivatives(mother, total, events, theta) + groups.sum(own)
 
@@ -114,9 +103,7 @@ def completed(
     weight = log_weight(time)
     for _ in range(METROPOLIS_STEPS):
         trial = np.where(
-            rng.random(time.shape) < moved_share,
-            residuals.completed(lifetime, spells, rng).time,
-            time,
+            rng.random(time.shape) < moved_share, residuals.completed(lifetime, spells, rng).time, time
         )
         trial_weight = log_weight(trial)
         accepted = trial_weight - weight > -rng.standard_exponential(weight.shape)
@@ -142,9 +129,7 @@ def sequential_pit(
     log_sum, events = np.full(theta.shape, -np.inf), np.zeros(len(order), int)
     later = log_sum.copy()
     for step in range(1, groups.sizes.max()):
-        starts, ends = (
-            edge[groups.sizes > step] for edge in (groups.starts[:-1], groups.starts[1:])
-        )
+        starts, ends = (edge[groups.sizes > step] for edge in (groups.starts[:-1], groups.starts[1:]))
         row, before = order[starts + step], order[starts + step - 1]
         log_sum[:, row] = np.logaddexp(log_sum[:, before], spent[:, before])
         events[row] = events[before] + (spells.cause[before] > 0)

@@ -94,13 +94,8 @@ def joined_terms(
     `orders` and `log_sum` are those of the units' other spells.
     """
     unit = np.repeat(np.arange(len(counts)), counts)
-    lower, upper = (
-        mother.log_generator(end, rows_of(theta, unit)) for end in _log_survivals(risks, spells)
-    )
-    log_gaps, log_sum = (
-        _log_difference(upper, lower),
-        logaddexp(log_sum, segment_logsumexp(lower, counts)),
-    )
+    lower, upper = (mother.log_generator(end, rows_of(theta, unit)) for end in _log_survivals(risks, spells))
+    log_gaps, log_sum = (_log_difference(upper, lower), logaddexp(log_sum, segment_logsumexp(lower, counts)))
     shares = None
     if len(risks) > 1:
         points = _Points.within(risks, spells)

@@ -17,9 +17,7 @@ def start_of(lifetime: Lifetime) -> float:
     return float(lifetime.log_time_at(level).min())
 
 
-def graphic_factors(
-    lifetime: Lifetime, daughter: Archimedean, theta: np.ndarray
-) -> cumulative.Factors:
+def graphic_factors(lifetime: Lifetime, daughter: Archimedean, theta: np.ndarray) -> cumulative.Factors:
     """The copula-graphic integrand in log time, -φ'(S) S λ_r t, for θ by its own axis, draw and row."""
 
     def factors(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,9 +27,7 @@ def graphic_factors(
     return factors
 
 
-def graphic_survival(
-    daughter: Archimedean, theta: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
+def graphic_survival(daughter: Archimedean, theta: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """From the log of the integral to S_r."""
 
     def survival(log_integral: np.ndarray) -> np.ndarray:

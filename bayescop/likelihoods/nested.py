@@ -26,9 +26,7 @@ def draw_latent_spells(
     family, risks = process.mother, process.lifetime(values[None]).risks
     mother = process.theta(values[None])[0, process.groups.codes]
     if process.outcomes.entry.any() or not family.has_parameters:
-        raise InputError(
-            "Latent times need a mother family to nest (tau may be 0), and no delayed entry."
-        )
+        raise InputError("Latent times need a mother family to nest (tau may be 0), and no delayed entry.")
     if tau_d < family.tau(mother.max()) - 1e-9:
         raise InputError(
             f"A family nests in itself only when tau_d is at least tau, {family.tau(mother.max()):.3g}."
@@ -42,9 +40,7 @@ def draw_latent_spells(
     )
     for kind, first in enumerate(firsts):
         lifetime = CompetingRisks([risk.take(np.array([first])) for risk in risks])
-        times[:, kinds == kind] = latent_times(
-            lifetime, family, daughter, log_generators[:, kinds == kind]
-        )
+        times[:, kinds == kind] = latent_times(lifetime, family, daughter, log_generators[:, kinds == kind])
     limit = censoring_times(process.outcomes, process.censor_time, 1, rng)[0]
     return times, censor(times.min(axis=0), 1 + times.argmin(axis=0), limit, process.outcomes.entry)
 
@@ -65,9 +61,7 @@ def draw_nested(
     log_sum, drawn = np.full(len(log_frailty), -np.inf), []
     for order in range(risks):
 
-        def log_g(
-            log_x: np.ndarray, order: int = order, log_sum: np.ndarray = log_sum
-        ) -> np.ndarray:
+        def log_g(log_x: np.ndarray, order: int = order, log_sum: np.ndarray = log_sum) -> np.ndarray:
             return _log_inner_derivative(
                 family, mother, daughter, log_frailty, np.logaddexp(log_sum, log_x), order
             )
@@ -76,9 +70,7 @@ def draw_nested(
         with np.errstate(all="ignore"):
             falling = lambda x, log_g=log_g: np.fmin(-log_g(x), np.inf)  # noqa: E731
             drawn.append(
-                solve_increasing(
-                    falling, -target, log_sum if order else 0.0, 60.0 if order else 5e3
-                )
+                solve_increasing(falling, -target, log_sum if order else 0.0, 60.0 if order else 5e3)
             )
         log_sum = np.logaddexp(log_sum, drawn[-1])
     return np.array(drawn)
@@ -99,9 +91,7 @@ def _log_inner_derivative(
 
     def scaled(log_s: np.ndarray, theta: np.ndarray | float) -> np.ndarray:
         """|ψ^(n)(s)| sⁿ/ψ(s), which is of moderate size."""
-        logs = log_derivatives(
-            family, np.tile(log_s, (order + 1, 1, 1)), orders[:, 0], np.atleast_2d(theta)
-        )
+        logs = log_derivatives(family, np.tile(log_s, (order + 1, 1, 1)), orders[:, 0], np.atleast_2d(theta))
         return np.exp(logs + orders * log_s - log_psi)[:, 0]
 
     outer, whole = scaled(log_h, mother), scaled(log_x, daughter)
@@ -111,15 +101,9 @@ def _log_inner_derivative(
             bell[n, k] = sum(
                 comb(n - 1, j - 1) * bell[j, 1] * bell[n - j, k - 1] for j in range(1, n - k + 2)
             )
-        bell[n, 1] = (
-            np.maximum(whole[n] - sum(outer[k] * bell[n, k] for k in range(2, n + 1)), 0) / outer[1]
-        )
+        bell[n, 1] = np.maximum(whole[n] - sum(outer[k] * bell[n, k] for k in range(2, n + 1)), 0) / outer[1]
     load = np.exp(log_frailty + log_h)
-    return (
-        np.log(sum(load**k * term for (n, k), term in bell.items() if n == order))
-        - load
-        - order * log_x
-    )
+    return np.log(sum(load**k * term for (n, k), term in bell.items() if n == order)) - load - order * log_x
 
 
 def latent_times(
@@ -138,10 +122,6 @@ def latent_times(
         cumulative.log_integrals(factors, edges, grid)[:, 0, :, 0, 0].T, log_generators, strict=True
     ):
         rises = (np.diff(curve, prepend=-np.inf) > 1e-12) & (abs(curve) < 1e100)
-        log_time = PchipInterpolator(curve[rises], grid[rises])(
-            np.maximum(targets, curve[rises][0])
-        )
-        times.append(
-            np.where(targets > curve[rises][-1], np.inf, np.exp(np.minimum(log_time, last)))
-        )
+        log_time = PchipInterpolator(curve[rises], grid[rises])(np.maximum(targets, curve[rises][0]))
+        times.append(np.where(targets > curve[rises][-1], np.inf, np.exp(np.minimum(log_time, last))))
     return np.array(times)

@@ -44,9 +44,7 @@ def bounds_of(margin: Margin, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarra
 def position_of(law: Law, outcomes: Outcomes) -> tuple[Position, Node]:
     """Each outcome's position in its margin, and its log density if it is exact (else 0)."""
     lower, upper = bounds_of(law.margin, outcomes)
-    kind = np.select(
-        [upper == np.inf, lower == -np.inf, lower < upper], [ABOVE, BELOW, BETWEEN], AT
-    )
+    kind = np.select([upper == np.inf, lower == -np.inf, lower < upper], [ABOVE, BELOW, BETWEEN], AT)
     log_density = law.eta.tape.zeros(len(kind))
     if law.margin.is_continuous:
         exact = np.flatnonzero(kind == AT)
@@ -57,9 +55,7 @@ def position_of(law: Law, outcomes: Outcomes) -> tuple[Position, Node]:
 
 
 @Formula
-def log_between(
-    below_lower: Tensor, below_upper: Tensor, above_lower: Tensor, above_upper: Tensor
-) -> Tensor:
+def log_between(below_lower: Tensor, below_upper: Tensor, above_lower: Tensor, above_upper: Tensor) -> Tensor:
     """The log of a difference of probabilities, taken from the end where less cancels."""
     from_below = below_upper < above_lower
     larger = pt.switch(from_below, below_upper, above_lower)

@@ -34,9 +34,7 @@ class Process:
         """Replicates of `observed`, with a leading axis of draws."""
         raise NotImplementedError
 
-    def samples(
-        self, values: np.ndarray, rng: np.random.Generator, replicated: bool
-    ) -> list[Sample]:
+    def samples(self, values: np.ndarray, rng: np.random.Generator, replicated: bool) -> list[Sample]:
         """For each outcome, replicates, or the data with exact times drawn within any intervals."""
         raise NotImplementedError
 
@@ -55,8 +53,7 @@ class Process:
     def wave_products(self, values: np.ndarray, samples: Sequence[Sample]) -> np.ndarray:
         """By draw, the mean of cos(jπU) cos(kπV) for each pair of mode numbers."""
         u, v = (
-            mean_waves(bounds).reshape(WAVES, len(values), -1)
-            for bounds in self.uniforms(values, samples)
+            mean_waves(bounds).reshape(WAVES, len(values), -1) for bounds in self.uniforms(values, samples)
         )
         return np.einsum("jdn,kdn->djk", u, v) / u.shape[-1]
 
@@ -72,16 +69,10 @@ class Process:
         count = -(-ends[-1] // cost)
         return np.split(units, 1 + np.flatnonzero(np.diff((ends - 1) * count // ends[-1])))
 
-    def blocks_for(
-        self, units: np.ndarray | None = None, observed: Fields | None = None
-    ) -> list[Block]:
+    def blocks_for(self, units: np.ndarray | None = None, observed: Fields | None = None) -> list[Block]:
         units = np.arange(len(self.costs)) if units is None else units
         return [
-            Block(
-                Tape(
-                    partial(self.terms, units=batch, observed=observed or self.observed), self.size
-                )
-            )
+            Block(Tape(partial(self.terms, units=batch, observed=observed or self.observed), self.size))
             for batch in self.batches(units)
         ]
 
@@ -92,7 +83,5 @@ class Process:
     def __getstate__(self) -> dict[str, Any]:
         # Blocks hold addresses, which mean nothing in another process.
         return {
-            name: value
-            for name, value in vars(self).items()
-            if not name.endswith(("blocks", "_program"))
+            name: value for name, value in vars(self).items() if not name.endswith(("blocks", "_program"))
         }

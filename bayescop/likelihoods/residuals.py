@@ -12,14 +12,10 @@ from bayescop.ops.special import cospi, sinc
 WAVES = 4
 
 
-def log_uniform_between(
-    log_high: np.ndarray, log_low: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def log_uniform_between(log_high: np.ndarray, log_low: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The log of a uniform draw between two probabilities."""
     with np.errstate(invalid="ignore"):
-        return log_high + np.log1p(
-            rng.random(log_high.shape) * np.nan_to_num(np.expm1(log_low - log_high))
-        )
+        return log_high + np.log1p(rng.random(log_high.shape) * np.nan_to_num(np.expm1(log_low - log_high)))
 
 
 def draw_levels(lifetime: Lifetime, outcomes: Outcomes, rng: np.random.Generator) -> np.ndarray:

@@ -32,18 +32,12 @@ class SelectedProcess(Process):
     def draw_durations(self, values: np.ndarray, rng: np.random.Generator) -> Outcomes:
         lifetime = self.lifetime(values)
         at_entry = residuals.level_at_entry(lifetime, self.outcomes)
-        return self.censored(
-            lifetime.time_at(at_entry - rng.standard_exponential(at_entry.shape)), rng
-        )
+        return self.censored(lifetime.time_at(at_entry - rng.standard_exponential(at_entry.shape)), rng)
 
-    def samples(
-        self, values: np.ndarray, rng: np.random.Generator, replicated: bool
-    ) -> list[Sample]:
+    def samples(self, values: np.ndarray, rng: np.random.Generator, replicated: bool) -> list[Sample]:
         if replicated:
             return [Sample.of(self.draw_durations(values, rng), len(values))]
-        return [
-            Sample.of(residuals.completed(self.lifetime(values), self.outcomes, rng), len(values))
-        ]
+        return [Sample.of(residuals.completed(self.lifetime(values), self.outcomes, rng), len(values))]
 
     def residuals(self, values: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         return [residuals.pit(self.lifetime(values), self.outcomes, rng)]

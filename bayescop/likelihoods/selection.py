@@ -43,14 +43,8 @@ class SelectionProcess(SelectedProcess):
         censor_time: np.ndarray | None,
     ) -> None:
         self.inputs, self.copula, self.is_selected = inputs, copula, is_selected
-        self.rows, self.outcomes, self.censor_time = (
-            np.flatnonzero(is_selected),
-            outcomes,
-            censor_time,
-        )
-        super().__init__(
-            size, self._fields(is_selected, outcomes.to_fields()), np.full(len(is_selected), 15)
-        )
+        self.rows, self.outcomes, self.censor_time = (np.flatnonzero(is_selected), outcomes, censor_time)
+        super().__init__(size, self._fields(is_selected, outcomes.to_fields()), np.full(len(is_selected), 15))
 
     def _fields(self, is_selected: np.ndarray, durations: Fields) -> Fields:
         fields = {"selected": is_selected}
@@ -81,9 +75,7 @@ class SelectionProcess(SelectedProcess):
     def draw(self, values: np.ndarray, rng: np.random.Generator) -> Fields:
         """Durations of the rows selected in the data, and selections drawn apart from them."""
         chance = self._chance(values)
-        return self._fields(
-            rng.random(chance.shape) < chance, self.draw_durations(values, rng)._asdict()
-        )
+        return self._fields(rng.random(chance.shape) < chance, self.draw_durations(values, rng)._asdict())
 
     def chances(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Each row is a choice between being selected and not."""
@@ -98,9 +90,7 @@ class SelectionProcess(SelectedProcess):
     ) -> tuple[np.ndarray, Outcomes]:
         """For one vector of values, the selected rows and their durations. `limits` are all rows' censoring times."""
         rows = np.flatnonzero(rng.random(len(self.is_selected)) < self._chance(values[None])[0])
-        time = self.lifetime(values[None], rows).time_at(-rng.standard_exponential((1, len(rows))))[
-            0
-        ]
+        time = self.lifetime(values[None], rows).time_at(-rng.standard_exponential((1, len(rows))))[0]
         if limits is None:
             drawn = draw_censoring(self.outcomes.upper, self.outcomes.cause == 0, 1, rng)[0]
             limits = rng.choice(drawn, len(self.is_selected))

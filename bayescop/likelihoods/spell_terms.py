@@ -24,9 +24,7 @@ def spell_terms(
     if len(late):  # the chance of being seen is that of spells censored at entry
         units, counts = np.unique(np.repeat(np.arange(len(sizes)), sizes)[late], return_counts=True)
         at_entry = Outcomes.exact(spells.entry[late], np.zeros(len(late), int))
-        seen = _exact_terms(
-            [x.take(late) for x in risks], at_entry, counts, mother, rows_of(theta, units)
-        )
+        seen = _exact_terms([x.take(late) for x in risks], at_entry, counts, mother, rows_of(theta, units))
         terms.add_at(units, -seen)
     return terms
 

@@ -62,9 +62,7 @@ class SpellProcess(Process):
         rows = np.arange(len(self.groups.codes)) if rows is None else rows
         return CompetingRisks(self.inputs.laws(values, rows))
 
-    def draw_levels(
-        self, values: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw_levels(self, values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The log of each unit's frailty, and of the survival at which each spell ends."""
         theta, codes = self.theta(values), self.groups.codes
         spent = histories.log_generators(
@@ -74,27 +72,18 @@ class SpellProcess(Process):
         return log_frailty, self.level(log_frailty[:, codes], theta[:, codes], rng, spent)
 
     def level(
-        self,
-        log_frailty: np.ndarray,
-        theta: np.ndarray,
-        rng: np.random.Generator,
-        spent: Values = -np.inf,
+        self, log_frailty: np.ndarray, theta: np.ndarray, rng: np.random.Generator, spent: Values = -np.inf
     ) -> np.ndarray:
         """Given the frailty, φ(S) at a spell's end is exponential beyond the `spent` part."""
         log_time = np.log(rng.standard_exponential(log_frailty.shape)) - log_frailty
         return self.mother.log_inverse(np.logaddexp(spent, log_time), theta)
 
-    def _draw_frailty(
-        self, theta: np.ndarray, log_spent: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def _draw_frailty(self, theta: np.ndarray, log_spent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         log_frailty, flat = np.zeros(theta.size), theta.ravel()
 
         def redraw(units: np.ndarray) -> np.ndarray:
             log_frailty[units] = self.mother.draw_log_frailty(flat[units], rng)
-            return (
-                np.log(rng.standard_exponential(len(units)))
-                > log_frailty[units] + log_spent.flat[units]
-            )
+            return np.log(rng.standard_exponential(len(units))) > log_frailty[units] + log_spent.flat[units]
 
         until_seen(redraw, theta.size)
         return log_frailty.reshape(theta.shape)
@@ -117,9 +106,7 @@ class SpellProcess(Process):
             self.lifetime(values), self.mother, self.theta(values), self.groups, self.outcomes, rng
         )
 
-    def samples(
-        self, values: np.ndarray, rng: np.random.Generator, replicated: bool
-    ) -> list[Sample]:
+    def samples(self, values: np.ndarray, rng: np.random.Generator, replicated: bool) -> list[Sample]:
         return [
             self.replicates(values, rng)
             if replicated
@@ -139,9 +126,7 @@ class SpellProcess(Process):
 
     def uniforms(self, values: np.ndarray, samples: Sequence[Sample]) -> list[np.ndarray]:
         draws, rows, spells = samples[0]
-        lifetime = CompetingRisks(
-            [risk.at_cells(draws, rows) for risk in self.lifetime(values).risks]
-        )
+        lifetime = CompetingRisks([risk.at_cells(draws, rows) for risk in self.lifetime(values).risks])
         survival = np.exp(lifetime.log_survival_within(np.log(spells.time)))
         return [np.array([survival * (spells.cause > 0), survival])]
 
@@ -151,13 +136,11 @@ class SpellProcess(Process):
         waves, count = mean_waves(self.uniforms(values, samples)[0]), len(values)
         owners = draws * len(self.groups) + self.groups.codes[rows]
         partners = np.bincount(owners)[owners] - 1
-        others = np.array(
-            [np.bincount(owners, wave)[owners] - wave for wave in waves]
-        ) / np.maximum(partners, 1)
-        sums = [np.bincount(draws, own * other, count) for own in waves for other in others]
-        return (sums / np.maximum(np.bincount(draws, partners > 0, count), 1)).T.reshape(
-            count, WAVES, WAVES
+        others = np.array([np.bincount(owners, wave)[owners] - wave for wave in waves]) / np.maximum(
+            partners, 1
         )
+        sums = [np.bincount(draws, own * other, count) for own in waves for other in others]
+        return (sums / np.maximum(np.bincount(draws, partners > 0, count), 1)).T.reshape(count, WAVES, WAVES)
 
     @property
     def copula(self) -> Archimedean:
@@ -165,16 +148,8 @@ class SpellProcess(Process):
 
     def scatter(self, values: np.ndarray, rng: np.random.Generator) -> Scatter:
         """Each spell against the unit's next."""
-        survival, order = (
-            self.uniforms(values, self.samples(values, rng, False))[0][1],
-            self.groups.order,
-        )
+        survival, order = (self.uniforms(values, self.samples(values, rng, False))[0][1], self.groups.order)
         is_pair = np.diff(self.groups.codes[order]) == 0
         first, second = order[:-1][is_pair], order[1:][is_pair]
         censored = (self.outcomes.cause[first] == 0) | (self.outcomes.cause[second] == 0)
-        return (
-            survival[first],
-            survival[second],
-            censored,
-            ("S(time) of a spell", "S(time) of the next"),
-        )
+        return (survival[first], survival[second], censored, ("S(time) of a spell", "S(time) of the next"))

@@ -55,9 +55,7 @@ class DistributionRV(RandomVariable):
         super().__init__(name=name, signature=signature, dtype=dtype, inplace=inplace)
         self.distribution, self._print_name = distribution, (name, rf"\operatorname{{{name}}}")
 
-    def rng_fn(
-        self, rng: np.random.Generator, parameters: np.ndarray, size: tuple | None
-    ) -> np.ndarray:
+    def rng_fn(self, rng: np.random.Generator, parameters: np.ndarray, size: tuple | None) -> np.ndarray:
         batch = parameters.shape[:-1] if size is None else size
         parameters = np.broadcast_to(parameters, (*batch, parameters.shape[-1]))
         draws = [self.distribution.draw(rng, parameters[index]) for index in np.ndindex(batch)]
@@ -65,16 +63,12 @@ class DistributionRV(RandomVariable):
 
 
 @_logprob.register(DistributionRV)
-def _logp(
-    op: DistributionRV, values: list, _rng: Any, _size: Any, parameters: Tensor, **_: Any
-) -> Tensor:
+def _logp(op: DistributionRV, values: list, _rng: Any, _size: Any, parameters: Tensor, **_: Any) -> Tensor:
     return op.distribution.logp(values[0], parameters)
 
 
 @_support_point.register(DistributionRV)
-def _start(
-    op: DistributionRV, _variable: Tensor, _rng: Any, _size: Any, parameters: Tensor
-) -> Tensor:
+def _start(op: DistributionRV, _variable: Tensor, _rng: Any, _size: Any, parameters: Tensor) -> Tensor:
     return op.distribution.support_point(parameters)
 
 
@@ -146,9 +140,7 @@ class UnitLogLikelihood(_ProgramOp):
 
     def pullback(self, inputs: list, outputs: list, gradients: list) -> list:
         value, parameters = inputs
-        gradient = LogLikelihoodGradient(self.observed)(
-            value, pt.concatenate([parameters, gradients[0]])
-        )
+        gradient = LogLikelihoodGradient(self.observed)(value, pt.concatenate([parameters, gradients[0]]))
         return [grad_undefined(self, 0, value), gradient]
 
 

@@ -16,9 +16,7 @@ from bayescop.ops.tape import rows_of
 from bayescop.parameters.parameter import Parameter, Piece
 from bayescop.parameters.priors import Prior
 
-SEARCH_RADIUS = (
-    600.0  # how far quantiles are sought on a margin's own scale; a time beyond is infinite
-)
+SEARCH_RADIUS = 600.0  # how far quantiles are sought on a margin's own scale; a time beyond is infinite
 
 
 MARGINS: dict[str, type[Margin]] = {}
@@ -123,9 +121,7 @@ class Law:
 
     def at_cells(self, draws: np.ndarray, rows: np.ndarray) -> Law:
         """From arrays by draw and row, a flat law for these pairs of the two."""
-        cells = [
-            np.broadcast_to(x, self.eta.shape)[draws, rows] for x in (self.eta, *self.parameters)
-        ]
+        cells = [np.broadcast_to(x, self.eta.shape)[draws, rows] for x in (self.eta, *self.parameters)]
         return Law(self.margin, cells[0], tuple(cells[1:]))
 
     def log_survival(self, x: Values) -> Values:

@@ -36,16 +36,11 @@ class Ordinal(Margin):
             return []
         prior, start = Prior("HalfNormal", sigma=2.5), 2 / self.levels
         gaps = Piece("cutpoint", prior, np.arange(count), domain=(0, inf), start=start)
-        maps = (
-            sparse.csr_array(np.tri(count)),
-            sparse.csr_array(np.eye(count) - np.eye(count, k=-1)),
-        )
+        maps = (sparse.csr_array(np.tri(count)), sparse.csr_array(np.eye(count) - np.eye(count, k=-1)))
         return [Parameter("cutpoint", [gaps], {"cut": range(2, self.levels)}, *maps)]
 
     def cell(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.where(outcomes > 0, outcomes - 1, -inf), np.where(
-            outcomes < self.levels - 1, outcomes, inf
-        )
+        return np.where(outcomes > 0, outcomes - 1, -inf), np.where(outcomes < self.levels - 1, outcomes, inf)
 
     def from_own_scale(self, x: np.ndarray) -> np.ndarray:
         return np.clip(np.round(x), 0, self.levels - 1)

@@ -28,18 +28,14 @@ class Ranks(Margin):
         return special.logit(np.searchsorted(self.ordered, outcomes, "right") / len(self.ordered))
 
     def cell(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        below, through = (
-            np.searchsorted(self.ordered, outcomes, side) for side in ("left", "right")
-        )
+        below, through = (np.searchsorted(self.ordered, outcomes, side) for side in ("left", "right"))
         half = np.where(through - below == 1, 0.5, 0)
         return special.logit((below + half) / len(self.ordered)), special.logit(
             (through - half) / len(self.ordered)
         )
 
     def from_own_scale(self, x: np.ndarray) -> np.ndarray:
-        return np.take(
-            self.ordered, (special.expit(x) * len(self.ordered)).astype(int), mode="clip"
-        )
+        return np.take(self.ordered, (special.expit(x) * len(self.ordered)).astype(int), mode="clip")
 
     def logit_cdf(self, x: Values, eta: Values, *parameters: Values) -> Values:
         return _unchanged(x, eta)

@@ -50,15 +50,10 @@ class Spline(Duration):
 
     @property
     def parameters(self) -> Sequence[Parameter]:
-        steps = Piece(
-            "spline", Prior("Normal", mu=0, sigma=STEP_SD), np.arange(KNOTS - 1), scale=STEP_SD
-        )
+        steps = Piece("spline", Prior("Normal", mu=0, sigma=STEP_SD), np.arange(KNOTS - 1), scale=STEP_SD)
         walk, differences = np.tri(KNOTS, KNOTS - 1, -1), np.diff(np.eye(KNOTS), axis=0)
         maps = sparse.csr_array(walk - walk.mean(axis=0)), sparse.csr_array(differences)
-        return [
-            positive("shape"),
-            Parameter("spline", [steps], {"knot": range(1, KNOTS + 1)}, *maps),
-        ]
+        return [positive("shape"), Parameter("spline", [steps], {"knot": range(1, KNOTS + 1)}, *maps)]
 
     @staticmethod
     def _log_survival(log_t: Tensor, eta: Tensor, shape: Tensor, *rest: Tensor) -> Tensor:

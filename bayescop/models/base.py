@@ -71,13 +71,9 @@ class Model:
 
     def _set(self, settings: dict[str, Any]) -> None:
         if not isinstance(settings["priors"] or {}, Mapping):
-            raise InputError(
-                "Give priors by name, as in priors={'beta': bc.Prior('Normal', sigma=1)}."
-            )
+            raise InputError("Give priors by name, as in priors={'beta': bc.Prior('Normal', sigma=1)}.")
         self._priors = {name: Prior.of(prior) for name, prior in (settings["priors"] or {}).items()}
-        self.settings = _plain(
-            settings | {"priors": {k: x.to_dict() for k, x in self._priors.items()}}
-        )
+        self.settings = _plain(settings | {"priors": {k: x.to_dict() for k, x in self._priors.items()}})
 
     def _read(self, table: Table) -> None:
         raise NotImplementedError
@@ -112,9 +108,7 @@ class Model:
     def _dependence_design(self, table: Table) -> Design | None:
         if self.settings["dependence"] is None:
             return None
-        design = Design(
-            parse(self.settings["dependence"], needs_response=False), table, intercept=False
-        )
+        design = Design(parse(self.settings["dependence"], needs_response=False), table, intercept=False)
         design.check_identified()
         return design if design.matrix.shape[1] else None
 
@@ -236,9 +230,7 @@ class Model:
     def __repr__(self) -> str:
         lines = self._describe()
         if self.joining.design is not None:
-            lines.append(
-                f"dependence: {self.settings['dependence']} (theta is at the covariates' means)"
-            )
+            lines.append(f"dependence: {self.settings['dependence']} (theta is at the covariates' means)")
         priors = dict.fromkeys(f"  {piece}" for piece in self.space.pieces)
         heading = "priors (an intercept's is at the covariates' means):"
         return "\n  ".join([*lines, heading, *priors])

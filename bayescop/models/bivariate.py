@@ -96,9 +96,7 @@ class Bivariate(Model):
         )
         if names[0] == names[1]:
             raise InputError(f"Both formulas have the outcome {names[0]!r}.")
-        common = set.intersection(
-            *({x.name for x in margin.parameters if not x.coords} for margin in fitted)
-        )
+        common = set.intersection(*({x.name for x in margin.parameters if not x.coords} for margin in fitted))
         if not set(shared) <= common:
             raise InputError(
                 f"shared= names {listed(shared)}, but the margins have {sorted(common)} in common."
@@ -111,9 +109,7 @@ class Bivariate(Model):
         if isinstance(margin, Duration):
             return read_durations(table, name, read_events(table, event), upper, entry)
         if any(columns):
-            raise InputError(
-                f"{name!r} has a {margin.name} margin, but only a duration can be censored."
-            )
+            raise InputError(f"{name!r} has a {margin.name} margin, but only a duration can be censored.")
         if margin.is_continuous:
             values = table.numbers(name)
         else:
@@ -129,16 +125,12 @@ class Bivariate(Model):
         self.joining = Dependence(copula, self._priors, self._theta_design)
         self._set_space(*self.regressions.parameters)
         of_cdfs = copula if self.settings["joins"] == "cdf" else copula.survival()
-        self.process = BivariateProcess(
-            self, self.space.size, of_cdfs, self.pair, self._censor_times
-        )
+        self.process = BivariateProcess(self, self.space.size, of_cdfs, self.pair, self._censor_times)
 
     def with_margin(self, margin: Any) -> "Bivariate":
         """A pair of margins, or one margin for each outcome that is a duration."""
         if isinstance(margin, str):
-            margin = [
-                margin if isinstance(x, Duration) else x.name for x in self.regressions.margins
-            ]
+            margin = [margin if isinstance(x, Duration) else x.name for x in self.regressions.margins]
         return self._variant(margins=margin)
 
     def _law(self, index: int, values: Values, matrix: sparse.csr_array) -> Law:
@@ -148,10 +140,7 @@ class Bivariate(Model):
         return Law(margin, tape.linear(matrix, values[..., :0]), ())
 
     def laws(self, values: Values, rows: np.ndarray) -> list[Law]:
-        return [
-            self._law(index, values, x.matrix[rows])
-            for index, x in enumerate(self.regressions.designs)
-        ]
+        return [self._law(index, values, x.matrix[rows]) for index, x in enumerate(self.regressions.designs)]
 
     def dependence(self, values: Values, units: np.ndarray) -> tuple:
         return self.joining.at_rows(self.space.split(values), units)
@@ -192,10 +181,7 @@ class Bivariate(Model):
             cuts = np.arange(-1.0, len(levels))[:, None, None]
             shares = np.diff(special.expit(scenario.members(values).law.logit_cdf(cuts)), axis=0)  # type: ignore[attr-defined]
             return np.moveaxis(
-                shares.reshape(len(levels), len(values), -1, len(scenario.weights))
-                @ scenario.weights,
-                0,
-                -1,
+                shares.reshape(len(levels), len(values), -1, len(scenario.weights)) @ scenario.weights, 0, -1
             )
 
         return probabilities, ({} if scenario.labels is None else {"row": scenario.labels}) | {

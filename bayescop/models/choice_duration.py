@@ -105,9 +105,7 @@ class ChoiceDuration(Model):
             kinds = sparse.hstack([kinds, self._duration_design.of(table)], format="csr")
         self._sets = ChoiceSets.merging(self.groups, distinct_rows(kinds)[1])
         merged = self._sets.rows
-        design.check_identified(
-            merged, self.chosen[self.groups.codes[merged]], " within every choice set"
-        )
+        design.check_identified(merged, self.chosen[self.groups.codes[merged]], " within every choice set")
         self.choice = Regressions([design], [Margin()], role="choice")
         self._patterns = Patterns(design.matrix)
 
@@ -118,9 +116,7 @@ class ChoiceDuration(Model):
         self.durations = Regressions([self._duration_design], [margin])
         self.joining = Dependence(copula, self._priors, self._theta_design)
         slope = Parameter("theta", [Piece("theta", Prior("Normal", mu=0, sigma=SLOPE_SD))])
-        self._set_space(
-            *self.choice.parameters, *self.durations.parameters, *[slope] * self.is_two_step
-        )
+        self._set_space(*self.choice.parameters, *self.durations.parameters, *[slope] * self.is_two_step)
         self._build_process()
         self._u_hat = np.broadcast_to(0.0, len(self.groups.codes))
         if self.is_two_step:
@@ -144,9 +140,7 @@ class ChoiceDuration(Model):
         is_pooled = bool(self.choice.designs[0].effects)  # then only the posterior has a maximum
         space = separate.space if is_pooled else separate.space.without_prior_bounds()
         target = Target(space, separate.process.blocks_for(units), with_prior=is_pooled)
-        peak = optimise.summit(
-            target.value_and_gradient, optimise.first_peak(target).point, tolerance=1e-6
-        )
+        peak = optimise.summit(target.value_and_gradient, optimise.first_peak(target).point, tolerance=1e-6)
         self.first_step = np.append(space.constrain(peak.point), 0.0)
         log_u = separate.process.log_probabilities(self.first_step[None, :-1])[0]
         self._u_hat = np.exp(log_u)[self._sets.entry_of]
@@ -188,9 +182,7 @@ class ChoiceDuration(Model):
 
     def chances(self, at: Any, average: bool) -> tuple[Callable, dict[str, pd.Index]]:
         if average:
-            raise InputError(
-                "Choice probabilities are for whole choice sets, and can't be averaged."
-            )
+            raise InputError("Choice probabilities are for whole choice sets, and can't be averaged.")
         return choice_predictions.chances(self, at)
 
     def scenario(self, at: Any, average: bool, selected: bool = True) -> Scenario:
@@ -203,9 +195,7 @@ class ChoiceDuration(Model):
         )
         frame[self.choice.designs[0].formula.response] = np.bincount(rows, minlength=len(frame))
         of_the_set = filter(None, (settings["censor_time"], settings["entry"]))
-        return frame.assign(
-            **{x: frame[x].to_numpy()[self.chosen][self.groups.codes] for x in of_the_set}
-        )
+        return frame.assign(**{x: frame[x].to_numpy()[self.chosen][self.groups.codes] for x in of_the_set})
 
     @property
     def outcome_names(self) -> list[str]:

@@ -29,9 +29,7 @@ type OfDraws = Callable[[np.ndarray], np.ndarray]
 def _log_probabilities(model: ChoiceDuration, covariates: Covariates) -> OfDraws:
     """For new alternatives, which are one choice set unless they have the group column."""
     matrix, group = covariates.matrix(model.choice.designs[0]), model.settings["group"]
-    groups = Groups.of(
-        covariates.table.labels(group) if group in covariates else np.zeros(matrix.shape[0])
-    )
+    groups = Groups.of(covariates.table.labels(group) if group in covariates else np.zeros(matrix.shape[0]))
 
     def log_probabilities(values: np.ndarray) -> np.ndarray:
         utility = tape.linear(matrix, model.choice.coefficients(0, model.space.split(values)))
@@ -53,23 +51,15 @@ def scenario(model: ChoiceDuration, at: Any, average: bool, selected: bool) -> S
     matrix, times = covariates.matrix(model.durations.designs[0]), default_times(model.outcomes)
     if not ((selected and model.copula.has_parameters) or model.is_two_step):
         rows, weights = covariates.distinct(matrix)
-        return Scenario(
-            lambda x: unselected(model.law(x, matrix[rows])), weights, covariates.labels, times
-        )
+        return Scenario(lambda x: unselected(model.law(x, matrix[rows])), weights, covariates.labels, times)
 
     joining = model.joining.matrix_at(covariates)
-    rows, weights, log_odds = _selection(
-        model, covariates, list(at) if isinstance(at, Mapping) else []
-    )
+    rows, weights, log_odds = _selection(model, covariates, list(at) if isinstance(at, Mapping) else [])
 
     def members(values: np.ndarray) -> Selected:
-        odds = log_odds(
-            np.tile(model.first_step, (len(values), 1)) if model.is_two_step else values
-        )
+        odds = log_odds(np.tile(model.first_step, (len(values), 1)) if model.is_two_step else values)
         parameters = model.joining.at(model.space.split(values), joining[rows])
-        return Selected(
-            model.law(values, matrix[rows], special.expit(odds)), model.copula, parameters, odds
-        )
+        return Selected(model.law(values, matrix[rows], special.expit(odds)), model.copula, parameters, odds)
 
     return Scenario(members, weights, covariates.labels, times)
 
@@ -94,12 +84,8 @@ def _selection(
         if design
         for name in design.columns
     }
-    if idle := [
-        name for name in given if name in model.choice.designs[0].columns and name not in used
-    ]:
-        advice = (
-            "A choice probability needs whole choice sets as at=, so the sample's own are used."
-        )
+    if idle := [name for name in given if name in model.choice.designs[0].columns and name not in used]:
+        advice = "A choice probability needs whole choice sets as at=, so the sample's own are used."
         warnings.warn(f"{listed(idle)} has no effect here. {advice}", FitWarning, stacklevel=5)
     if covariates.is_sample:
         return rows, weights, lambda values: model.process.log_odds(values)[:, rows]

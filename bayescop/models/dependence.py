@@ -23,24 +23,16 @@ class Dependence:
     """With covariates, `theta` is θ at their means, and `beta_theta` acts on the link's scale."""
 
     def __init__(
-        self,
-        copula: Copula,
-        priors: Mapping[str, Prior],
-        design: Design | None,
-        positive: bool = False,
+        self, copula: Copula, priors: Mapping[str, Prior], design: Design | None, positive: bool = False
     ) -> None:
         if "theta" in priors and "tau" in priors:
-            raise InputError(
-                "Give a prior for 'theta' or for 'tau', not both: one fixes the other."
-            )
+            raise InputError("Give a prior for 'theta' or for 'tau', not both: one fixes the other.")
         self.copula, self.design = copula, design if copula.has_parameters else None
         self.parameters = copula.parameters("theta" if "theta" in priors else "tau", positive)
         self._names = [parameter.name for parameter in self.parameters]
         if self.design is not None:
             if self.parameters[0].coords:
-                raise InputError(
-                    f"{copula.name} has many amplitudes, so dependence= has no meaning for it."
-                )
+                raise InputError(f"{copula.name} has many amplitudes, so dependence= has no meaning for it.")
             first = self.parameters[0].pieces[0]
             self._link = Link.onto(*first.domain, first.scale, first.line)
             self._slopes = Regressions([self.design], [Margin()], role="theta", slope_sd=1.0)
@@ -61,9 +53,7 @@ class Dependence:
             return parameters
         means = np.pad(self.design.means, (0, matrix.shape[1] - len(self.design.means)))
         change = tape.linear(matrix.toarray() - means, self._slopes.coefficients(0, named))
-        return self._link.value(_shifted(self._link.inverse(parameters[0]), change)), *parameters[
-            1:
-        ]
+        return self._link.value(_shifted(self._link.inverse(parameters[0]), change)), *parameters[1:]
 
     def derived(self, named: Mapping[str, Values]) -> dict[str, Values]:
         """Such as `tau`, from parameters in their own shapes."""

@@ -14,12 +14,7 @@ def default_times(outcomes: Outcomes) -> np.ndarray:
 
 
 def with_outcomes(
-    frame: pd.DataFrame,
-    rows: np.ndarray,
-    outcomes: Outcomes,
-    time: str,
-    event: str | None,
-    upper: str | None,
+    frame: pd.DataFrame, rows: np.ndarray, outcomes: Outcomes, time: str, event: str | None, upper: str | None
 ) -> pd.DataFrame:
     """Other rows' outcomes are missing. Simulated times are exact, and in days if they were timedeltas."""
     if event is None and not outcomes.cause.all():

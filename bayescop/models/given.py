@@ -32,15 +32,11 @@ def given_values(space: Space, copula: Copula, parameters: Mapping[str, Any]) ->
     if tau is not None and "theta" not in named and "theta" in space.parameters:
         named["theta"] = copula.theta_from_tau(tau)
     if set(named) != set(space.parameters):
-        raise InputError(
-            f"Give values for {listed(space.parameters, 12)}, not for {listed(parameters, 12)}."
-        )
+        raise InputError(f"Give values for {listed(space.parameters, 12)}, not for {listed(parameters, 12)}.")
     for parameter in space:
         try:
             ordered = _in_order(named[parameter.name], list(parameter.coords.items()))
-            named[parameter.name] = np.broadcast_to(
-                np.asarray(ordered, dtype=float), parameter.shape
-            )
+            named[parameter.name] = np.broadcast_to(np.asarray(ordered, dtype=float), parameter.shape)
         except (KeyError, TypeError, ValueError) as error:
             layout = {dim: list(labels)[:8] for dim, labels in parameter.coords.items()}
             raise InputError(
@@ -50,7 +46,5 @@ def given_values(space: Space, copula: Copula, parameters: Mapping[str, Any]) ->
         for piece in parameter.pieces:
             (lower, upper), own = piece.domain, unmixed[piece.index]
             if not ((own >= lower) & (own <= upper) & np.isfinite(own)).all():
-                raise InputError(
-                    f"{parameter.name} must be finite and lie between {lower:g} and {upper:g}."
-                )
+                raise InputError(f"{parameter.name} must be finite and lie between {lower:g} and {upper:g}.")
     return space.pack(named)

@@ -83,9 +83,7 @@ class MultiSpell(Model):
 
     def _read(self, table: Table) -> None:
         settings = self.settings
-        causes, self.risks = read_causes(
-            table, settings["cause"], settings["censored"], settings["pool"]
-        )
+        causes, self.risks = read_causes(table, settings["cause"], settings["censored"], settings["pool"])
         formulas = [parse(text) for text in self._by_risk("formula")]
         if len({formula.response for formula in formulas}) > 1:
             raise InputError("Every risk's formula must have the same time on its left.")
@@ -93,9 +91,7 @@ class MultiSpell(Model):
             table, formulas[0].response, causes, settings["upper"], settings["entry"]
         )
         terminal = self._risk_numbers(settings["terminal"], "terminal")
-        self.groups = read_units(
-            table, settings["unit"], settings["order"], self.outcomes, terminal
-        )
+        self.groups = read_units(table, settings["unit"], settings["order"], self.outcomes, terminal)
         self.units = self.groups.labels.rename("unit")
         self._censor_time = read_censor_times(table, settings["censor_time"], self.outcomes)
         self.follow_up = read_follow_up(table, settings, self.groups, self.outcomes, terminal)
@@ -140,21 +136,12 @@ class MultiSpell(Model):
                 f"No unit in column {self.settings['unit']!r} has two spells, so the data say nothing "
                 "about a mother copula. Check the column, or use copula='independence'."
             )
-        fitted = [
-            margins.margin(name).fitted_to(self.outcomes.typical)
-            for name in self._by_risk("margin")
-        ]
+        fitted = [margins.margin(name).fitted_to(self.outcomes.typical) for name in self._by_risk("margin")]
         self.durations = Regressions(self._designs, fitted, "risk", self.risks)
         self.joining = Dependence(mother, self._priors, self._theta_design, positive=True)
         self._set_space(*self.durations.parameters)
         self.process = SpellProcess(
-            self,
-            self.space.size,
-            mother,
-            self.groups,
-            self.outcomes,
-            self._censor_time,
-            self.follow_up,
+            self, self.space.size, mother, self.groups, self.outcomes, self._censor_time, self.follow_up
         )
 
     def laws(self, values: Values, rows: np.ndarray) -> list[Law]:
@@ -188,17 +175,11 @@ class MultiSpell(Model):
             extra[settings["entry"]] = spells.entry
         if settings["cause"] is not None:
             if settings["censored"] is None and not spells.cause.all():
-                raise InputError(
-                    "Some simulated spells are censored, so the model needs a censored= label."
-                )
-            labels = {code: label for label, code in self.cause_codes.items()} | {
-                0: settings["censored"]
-            }
+                raise InputError("Some simulated spells are censored, so the model needs a censored= label.")
+            labels = {code: label for label, code in self.cause_codes.items()} | {0: settings["censored"]}
             extra[settings["cause"]] = [labels[code] for code in spells.cause]
         frame, time = self.data.iloc[rows].reset_index(drop=True), self.outcome_names[0]
-        frame = with_outcomes(
-            frame, np.arange(len(rows)), spells, time, settings["cause"], settings["upper"]
-        )
+        frame = with_outcomes(frame, np.arange(len(rows)), spells, time, settings["cause"], settings["upper"])
         return frame.assign(**extra)
 
     @property
@@ -216,9 +197,7 @@ class MultiSpell(Model):
     @property
     def notes(self) -> list[str]:
         notes = ["tau is the dependence between a unit's spells."] * self.copula.has_parameters
-        return notes + ["The data say nothing about the dependence between risks."] * (
-            len(self.risks) > 1
-        )
+        return notes + ["The data say nothing about the dependence between risks."] * (len(self.risks) > 1)
 
     def _describe(self) -> list[str]:
         counts = np.bincount(self.outcomes.cause)

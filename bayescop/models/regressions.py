@@ -46,12 +46,7 @@ class Regressions:
         slope_sd: float = SLOPE_SD,
         shared: Sequence[str] = (),
     ) -> None:
-        self.designs, self.margins, self.dimension, self.labels = (
-            designs,
-            margins,
-            dimension,
-            list(labels),
-        )
+        self.designs, self.margins, self.dimension, self.labels = (designs, margins, dimension, list(labels))
         self._suffix, self._slope_sd = f"_{role}" if role else "", slope_sd
         self.terms = list(dict.fromkeys(term for design in designs for term in design.terms))
         # Where each outcome finds its coefficients and its margin's parameters, by name.
@@ -73,25 +68,19 @@ class Regressions:
     def law(self, outcome: int, named: Mapping[str, Values], matrix: sparse.csr_array) -> Law:
         margin, places = self.margins[outcome], self._margin_parameters[outcome]
         parameters = tuple(
-            named[own.name][..., index : index + 1]
-            for own in margin.parameters
-            for index in places[own.name]
+            named[own.name][..., index : index + 1] for own in margin.parameters for index in places[own.name]
         )
         return Law(margin, tape.linear(matrix, self.coefficients(outcome, named)), parameters)
 
     def laws(self, named: Mapping[str, Values], rows: np.ndarray) -> list[Law]:
         """At some of the fitted rows."""
         matrices = {design: design.matrix[rows] for design in set(self.designs)}
-        return [
-            self.law(index, named, matrices[design]) for index, design in enumerate(self.designs)
-        ]
+        return [self.law(index, named, matrices[design]) for index, design in enumerate(self.designs)]
 
     def _outcome_coords(self, name: str, outcomes: Sequence[int]) -> dict[str, Sequence]:
         if self.dimension is None:
             return {}
-        dimension = (
-            self.dimension if len(outcomes) == len(self.labels) else f"{name}_{self.dimension}"
-        )
+        dimension = self.dimension if len(outcomes) == len(self.labels) else f"{name}_{self.dimension}"
         return {dimension: [self.labels[outcome] for outcome in outcomes]}
 
     def _add_coefficients(self, dimension: str) -> None:
@@ -114,34 +103,19 @@ class Regressions:
             labels = [str(self.labels[outcome])]
             pieces.append(
                 Piece(
-                    f"intercept{self._suffix}",
-                    prior,
-                    start=margin.centre,
-                    scale=margin.scale,
-                    labels=labels,
+                    f"intercept{self._suffix}", prior, start=margin.centre, scale=margin.scale, labels=labels
                 )
             )
-            centring = sparse.csr_array(
-                (design.means[slopes], (0 * slopes, slopes)), (count, count)
-            )
+            centring = sparse.csr_array((design.means[slopes], (0 * slopes, slopes)), (count, count))
         if len(slopes):
             steps = margin.scale / design.scales[slopes]
             prior = Prior("Normal", mu=0, sigma=self._slope_sd * steps)
             pieces.append(
-                Piece(
-                    name,
-                    prior,
-                    slopes,
-                    start=0.0,
-                    scale=steps,
-                    labels=design.terms[count - len(slopes) :],
-                )
+                Piece(name, prior, slopes, start=0.0, scale=steps, labels=design.terms[count - len(slopes) :])
             )
         placing = sparse.eye_array(len(self.terms), format="csr")[:, index]
         identity = sparse.eye_array(count, format="csr")
-        return Parameter(
-            name, pieces, {}, placing @ (identity - centring), (identity + centring) @ placing.T
-        )
+        return Parameter(name, pieces, {}, placing @ (identity - centring), (identity + centring) @ placing.T)
 
     def _add_group_effect(self, column: str) -> None:
         name, spreads, effects = f"{column}_effect{self._suffix}", [], []
@@ -153,16 +127,12 @@ class Regressions:
             spread = Piece(f"{name}_sd", prior, domain=(0, np.inf), start=scale / 2, labels=labels)
             spreads.append(Parameter(name, [spread]))
             effects.append(
-                Parameter(
-                    name, [Piece(name, Prior("Normal", mu=0, sigma=1), index)], spread=f"{name}_sd"
-                )
+                Parameter(name, [Piece(name, Prior("Normal", mu=0, sigma=1), index)], spread=f"{name}_sd")
             )
             self._coefficients[outcome].append((name, index + position * len(levels)))
         coords = self._outcome_coords(name, outcomes)
         self.parameters.append(_stack(f"{name}_sd", spreads, coords))
-        self.parameters.append(
-            _stack(name, effects, coords | {f"{column}_level{self._suffix}": levels})
-        )
+        self.parameters.append(_stack(name, effects, coords | {f"{column}_level{self._suffix}": levels}))
 
     def _add_margin_parameter(self, name: str, is_shared: bool) -> None:
         owners = {
@@ -183,11 +153,7 @@ class Regressions:
             pieces = [replace(piece, labels=[label] * len(piece.index)) for piece in own.pieces]
             parts.append(replace(own, pieces=pieces))
             cells += [
-                f"{label}: {x}" if self.dimension else x
-                for labels in own.coords.values()
-                for x in labels
+                f"{label}: {x}" if self.dimension else x for labels in own.coords.values() for x in labels
             ]
         own_dimension = dict.fromkeys(parts[0].coords, cells)  # outcomes may have unequal numbers
-        self.parameters.append(
-            _stack(name, parts, own_dimension or self._outcome_coords(name, list(owners)))
-        )
+        self.parameters.append(_stack(name, parts, own_dimension or self._outcome_coords(name, list(owners))))

@@ -57,9 +57,7 @@ class Selection(Model):
         selection, duration = parse(settings["selection"]), parse(settings["duration"])
         self.is_selected = table.flags(selection.response, "the row was selected")
         if self.is_selected.all() or not self.is_selected.any():
-            raise InputError(
-                f"Column {selection.response!r} must mark some rows as selected, and some not."
-            )
+            raise InputError(f"Column {selection.response!r} must mark some rows as selected, and some not.")
         self.units, seen = (
             pd.RangeIndex(len(table), name="row"),
             table.take(np.flatnonzero(self.is_selected)),
@@ -68,10 +66,7 @@ class Selection(Model):
             seen, duration.response, read_events(seen, settings["event"]), settings["upper"]
         )
         self._censor_time = read_censor_times(seen, settings["censor_time"], self.outcomes)
-        self._duration_design, self._theta_design = (
-            Design(duration, seen),
-            self._dependence_design(seen),
-        )
+        self._duration_design, self._theta_design = (Design(duration, seen), self._dependence_design(seen))
         self.choice = Regressions([Design(selection, table)], [Binary()], role="choice")
         for design in (self._duration_design, *self.choice.designs):
             design.check_identified()
@@ -79,9 +74,7 @@ class Selection(Model):
     def _assemble(self) -> None:
         margin = margins.margin(self.settings["margin"]).fitted_to(self.outcomes.typical)
         self.durations = Regressions([self._duration_design], [margin])
-        self.joining = Dependence(
-            copulas.copula(self.settings["copula"]), self._priors, self._theta_design
-        )
+        self.joining = Dependence(copulas.copula(self.settings["copula"]), self._priors, self._theta_design)
         self._set_space(*self.choice.parameters, *self.durations.parameters)
         self.process = SelectionProcess(
             self, self.space.size, self.copula, self.is_selected, self.outcomes, self._censor_time
@@ -104,9 +97,7 @@ class Selection(Model):
         return self._threshold(values, self.choice.designs[0].matrix[rows])
 
     def duration(self, values: Values, rows: np.ndarray) -> Law:
-        return self.durations.law(
-            0, self.space.split(values), self._matrix(self._duration_design, rows)
-        )
+        return self.durations.law(0, self.space.split(values), self._matrix(self._duration_design, rows))
 
     def dependence(self, values: Values, rows: np.ndarray) -> tuple:
         return self.joining.at(self.space.split(values), self._matrix(self.joining.design, rows))
@@ -115,10 +106,7 @@ class Selection(Model):
         covariates = Covariates(at, average, self.data[self.is_selected])
         matrices = [covariates.matrix(self._duration_design)]
         if selected:
-            matrices += [
-                self.joining.matrix_at(covariates),
-                covariates.matrix(self.choice.designs[0]),
-            ]
+            matrices += [self.joining.matrix_at(covariates), covariates.matrix(self.choice.designs[0])]
         rows, weights = covariates.distinct(*matrices)
         duration, *others = (matrix[rows] for matrix in matrices)
 
@@ -128,11 +116,7 @@ class Selection(Model):
             if not selected:
                 return unselected(law)
             return Selected(
-                law,
-                self.copula,
-                self.joining.at(named, others[0]),
-                self._threshold(values, others[1]),
-                ABOVE,
+                law, self.copula, self.joining.at(named, others[0]), self._threshold(values, others[1]), ABOVE
             )
 
         return Scenario(members, weights, covariates.labels, default_times(self.outcomes))
@@ -150,9 +134,7 @@ class Selection(Model):
 
     def simulated(self, values: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
         settings = self.settings
-        limits = (
-            Table(self.data).numbers(settings["censor_time"]) if settings["censor_time"] else None
-        )
+        limits = Table(self.data).numbers(settings["censor_time"]) if settings["censor_time"] else None
         rows, outcomes = self.process.draw_jointly(values, limits, rng)
         frame = with_outcomes(
             self.data, rows, outcomes, self.outcome_names[0], settings["event"], settings["upper"]

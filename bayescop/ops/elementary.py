@@ -119,9 +119,7 @@ def _scaled_erfcx(t: np.ndarray) -> np.ndarray:
     return special.erfcx(x) * (x + 4)
 
 
-ERFCX_SERIES = np.polynomial.Chebyshev.interpolate(_scaled_erfcx, 21).convert(
-    kind=np.polynomial.Polynomial
-)
+ERFCX_SERIES = np.polynomial.Chebyshev.interpolate(_scaled_erfcx, 21).convert(kind=np.polynomial.Polynomial)
 
 
 @with_slope(lambda x, value: (x < 1e4).choose(2 * x * value - 2 / sqrt(pi), -value / x))

@@ -35,9 +35,7 @@ class Formula:
     NaN or infinite without harm.
     """
 
-    def __init__(
-        self, function: Callable[..., TensorVariable], arity: int = 0, name: str = ""
-    ) -> None:
+    def __init__(self, function: Callable[..., TensorVariable], arity: int = 0, name: str = "") -> None:
         self.function = function
         self.arity = arity or len(inspect.signature(function).parameters)
         self.name = name or function.__name__

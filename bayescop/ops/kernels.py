@@ -38,9 +38,7 @@ def emit_with_derivatives(op: Primitive, inputs: list[Lanes], wrt: Sequence[int]
     return [value, *(value.tangents.get(index, value.lift(0)) for index in wrt)]
 
 
-def _emit_loop(
-    builder: ir.IRBuilder, words: ir.Value, op: Primitive, arity: int, wrt: Sequence[int]
-) -> None:
+def _emit_loop(builder: ir.IRBuilder, words: ir.Value, op: Primitive, arity: int, wrt: Sequence[int]) -> None:
     vector = ir.VectorType(DOUBLE, WIDTH)
     count = 2 + 2 * arity + len(wrt)
     rows, *rest = (builder.load(builder.gep(words, [INT64(index)])) for index in range(count))
@@ -57,9 +55,7 @@ def _emit_loop(
         first = builder.load(builder.inttoptr(address, DOUBLE.as_pointer()))
         repeated = cgutils.alloca_once_value(builder, from_scalars(builder, [first] * WIDTH).vector)
         is_scalar = builder.icmp_signed("==", step, INT64(0))
-        sources.append(
-            (builder.select(is_scalar, builder.ptrtoint(repeated, INT64), address), step)
-        )
+        sources.append((builder.select(is_scalar, builder.ptrtoint(repeated, INT64), address), step))
 
     last = at_least_zero(builder.sub(rows, INT64(WIDTH)))
     with cgutils.for_range_slice(builder, INT64(0), rows, INT64(WIDTH)) as (start, _):

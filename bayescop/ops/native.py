@@ -21,16 +21,10 @@ NOT_FINITE = 4  # nutpie takes a positive code for a divergence
 def workspace_table(workspaces: Sequence[Workspace]) -> np.ndarray:
     """A row for each: whether it is in use, its code's length, and the addresses of its arrays."""
     rows = [
-        [
-            0,
-            len(x.gradient_code),
-            *(y.ctypes.data for y in (x.gradient_code, x.input, x.gradient, x.total)),
-        ]
+        [0, len(x.gradient_code), *(y.ctypes.data for y in (x.gradient_code, x.input, x.gradient, x.total))]
         for x in workspaces
     ]
-    return np.array(
-        [[len(rows)] * SLOT, *(row + [0] * (SLOT - len(row)) for row in rows)], np.int64
-    )
+    return np.array([[len(rows)] * SLOT, *(row + [0] * (SLOT - len(row)) for row in rows)], np.int64)
 
 
 @intrinsic
@@ -72,10 +66,6 @@ def _keep_point(size: int, _kept_size: int, point: Any, kept: Any, _table: Any) 
 def entry_points() -> tuple[Any, Any]:
     """The log density with its gradient, and the function that says what to store of a draw."""
     return (
-        cached_cfunc(
-            _log_density, types.int64(types.int64, DOUBLES, DOUBLES, DOUBLES, WORDS), "density"
-        ),
-        cached_cfunc(
-            _keep_point, types.int64(types.int64, types.int64, DOUBLES, DOUBLES, WORDS), "keep"
-        ),
+        cached_cfunc(_log_density, types.int64(types.int64, DOUBLES, DOUBLES, DOUBLES, WORDS), "density"),
+        cached_cfunc(_keep_point, types.int64(types.int64, types.int64, DOUBLES, DOUBLES, WORDS), "keep"),
     )

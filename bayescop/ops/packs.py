@@ -42,12 +42,8 @@ def _lanewise(function: Callable[..., Lanes]) -> Any:
             operands = [
                 Lanes(builder, value)
                 if kind == PACK
-                else from_scalars(
-                    builder, [context.cast(builder, value, kind, types.float64)] * LANES
-                )
-                for value, kind in zip(
-                    cgutils.unpack_tuple(builder, arguments[0]), kinds, strict=True
-                )
+                else from_scalars(builder, [context.cast(builder, value, kind, types.float64)] * LANES)
+                for value, kind in zip(cgutils.unpack_tuple(builder, arguments[0]), kinds, strict=True)
             ]
             return function(*operands).vector
 

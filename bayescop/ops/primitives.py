@@ -116,9 +116,7 @@ class Fold(Primitive):
         builder, (rows, columns) = start.builder, self.table.shape
         keys = sorted({key for value in inputs for key in value.tangents})
         constant = ir.Constant(ir.ArrayType(DOUBLE, self.table.size), self.table.ravel().tolist())
-        table = cgutils.global_constant(
-            builder.module, builder.module.get_unique_name("table"), constant
-        )
+        table = cgutils.global_constant(builder.module, builder.module.get_unique_name("table"), constant)
         slots = [cgutils.alloca_once(builder, start.vector.type) for _ in range(len(keys) + 1)]
 
         def store(state: Lanes) -> None:

@@ -31,11 +31,7 @@ class Block:
         self.size = terms.size
         stored, weights = Place(Region.TERMS, 0), Place(Region.WEIGHTS, 0)
         self.forward = _assemble(
-            [
-                *tape.forward,
-                (machine.ZERO, self.size, stored),
-                (machine.ADD, self.size, stored, terms.value),
-            ]
+            [*tape.forward, (machine.ZERO, self.size, stored), (machine.ADD, self.size, stored, terms.value)]
         )
         self.seed = _assemble(
             [
@@ -64,8 +60,7 @@ class Workspace:
         head_bases[[Region.TERMS, Region.WEIGHTS]] += 8 * (ends[-1] - head.size)
         parameters = head.tape.outputs[0]
         bases = self._bases(
-            1,
-            *(head_bases[x.region] + 8 * x.offset for x in (parameters.value, parameters.adjoint)),
+            1, *(head_bases[x.region] + 8 * x.offset for x in (parameters.value, parameters.adjoint))
         )
 
         def placed(code: np.ndarray, bases: np.ndarray) -> np.ndarray:

@@ -63,9 +63,7 @@ def log_score_density(w: Tensor, nu: Tensor) -> Tensor:
 
 
 @Formula
-def _series_step(
-    total: Tensor, slope: Tensor, offset: Tensor, square: Tensor, nu: Tensor
-) -> Tensor:
+def _series_step(total: Tensor, slope: Tensor, offset: Tensor, square: Tensor, nu: Tensor) -> Tensor:
     return 1 + total * ((slope * nu + offset) * square)
 
 

@@ -21,9 +21,7 @@ class Recurrence(NamedTuple):
     rise: tuple[float, float, float, float]
 
 
-def log_triangle(
-    recurrence: Recurrence, d: np.ndarray, k: np.ndarray, theta: Node
-) -> Node | np.ndarray:
+def log_triangle(recurrence: Recurrence, d: np.ndarray, k: np.ndarray, theta: Node) -> Node | np.ndarray:
     """log T[d, k]. It is fastest when d rises, and O(max d²) then."""
     constants = np.ravel(recurrence)
     if not (recurrence.stay[3] or recurrence.rise[3]):

@@ -37,9 +37,7 @@ def _expansion(*values: Tensor) -> Tensor:
     """Squeezing scales the rounding too, to where the lengths sum to 1. NaN outside the ball."""
     size = len(values)
     # Far from the root a step halves the distance, and the root is over 2⁻⁵³/size in doubles.
-    near = fold(
-        _formula(_newton_step, size + 2), np.zeros(60), 1 / size, *map(disconnected_grad, values)
-    )
+    near = fold(_formula(_newton_step, size + 2), np.zeros(60), 1 / size, *map(disconnected_grad, values))
     rounding = _newton_step(near, near, *values)
     return pt.switch(sum(map(pt.abs, values)) < 1, 1 / (size * rounding), np.nan)
 

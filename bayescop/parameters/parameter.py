@@ -96,9 +96,7 @@ class Piece:
         raise InputError(f"Too little of the prior {self.prior} is in the range of {self.key!r}.")
 
     def take(self, kept: np.ndarray) -> Self:
-        start, scale = (
-            np.broadcast_to(x, self.index.shape)[kept] for x in (self.start, self.scale)
-        )
+        start, scale = (np.broadcast_to(x, self.index.shape)[kept] for x in (self.start, self.scale))
         return replace(
             self,
             prior=self.prior.take(kept),

@@ -28,9 +28,7 @@ class Prior:
 
     def __init__(self, distribution: str, **parameters: Any) -> None:
         if str(distribution) not in SUPPORTS:
-            raise InputError(
-                f"Unknown prior {distribution!r}. Choose from {', '.join(sorted(SUPPORTS))}."
-            )
+            raise InputError(f"Unknown prior {distribution!r}. Choose from {', '.join(sorted(SUPPORTS))}.")
         if unknown := set(parameters) - set(known := _parameter_names(distribution)):
             # PyMC would ignore some of them, and use its defaults.
             raise InputError(
@@ -50,9 +48,7 @@ class Prior:
         if isinstance(prior, dict) and "distribution" in prior:
             return cls(**prior)._checked()
         if not hasattr(prior, "distribution") or getattr(prior, "transform", None):
-            raise InputError(
-                f"{prior!r} is not a plain prior. Write one like bc.Prior('Normal', sigma=1)."
-            )
+            raise InputError(f"{prior!r} is not a plain prior. Write one like bc.Prior('Normal', sigma=1).")
         return cls(prior.distribution, **prior.parameters)._checked()
 
     def _checked(self) -> Self:
@@ -72,9 +68,7 @@ class Prior:
     @property
     def support(self) -> tuple[float, float]:
         lower, upper = SUPPORTS[self.distribution]
-        return float(self.parameters.get("lower", lower)), float(
-            self.parameters.get("upper", upper)
-        )
+        return float(self.parameters.get("lower", lower)), float(self.parameters.get("upper", upper))
 
     def log_density(self, x: Values, through: Formula | None = None, *constants: Values) -> Values:
         """The log density of x when this is the prior of x, or of `through(x, *constants)`."""

@@ -56,9 +56,7 @@ class Space:
         bounded = np.zeros(self.dimension, bool)
         for parameter in self:
             for piece in parameter.pieces:
-                bounded[self.point_slices[parameter.name]][piece.index] = np.isfinite(
-                    piece.bounds
-                ).any()
+                bounded[self.point_slices[parameter.name]][piece.index] = np.isfinite(piece.bounds).any()
         return bounded
 
     @property
@@ -102,15 +100,12 @@ class Space:
     def unpack(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Each parameter in its own shape, after the leading axes of `values`."""
         return {
-            x.name: values[..., self.value_slices[x.name]].reshape(values.shape[:-1] + x.shape)
-            for x in self
+            x.name: values[..., self.value_slices[x.name]].reshape(values.shape[:-1] + x.shape) for x in self
         }
 
     def pack(self, named: Mapping[str, Values], batch: tuple[int, ...] = ()) -> np.ndarray:
         parts = [np.broadcast_to(named[x.name], (*batch, *x.shape)) for x in self]
-        return np.concatenate(
-            [np.empty((*batch, 0)), *(x.reshape(*batch, -1) for x in parts)], axis=-1
-        )
+        return np.concatenate([np.empty((*batch, 0)), *(x.reshape(*batch, -1) for x in parts)], axis=-1)
 
     def to_dataset(self, values: np.ndarray, batch: Sequence[str] = ()) -> xr.Dataset:
         named = self.unpack(values)

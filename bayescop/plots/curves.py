@@ -30,9 +30,7 @@ def bands(
     and any others are then dashed."""
     ax = axes_or_new(ax)
     shades = colormaps["viridis"](np.linspace(0, 0.85, len(ordered)))
-    styles: dict[str, Any] = {
-        name: {"color": shade} for name, shade in zip(ordered, shades, strict=True)
-    }
+    styles: dict[str, Any] = {name: {"color": shade} for name, shade in zip(ordered, shades, strict=True)}
     warm = cycle(["C3", "C1", "C6", "C5"])
     alpha = min(0.2, 0.6 / max(len(curves), 1))  # many bands overlap
     for name, band in curves.items():
@@ -44,9 +42,7 @@ def bands(
     return finish(ax, *labels, legend)
 
 
-def reliability(
-    predicted: np.ndarray, observed: np.ndarray, band: Band, ax: Axes | None = None
-) -> Axes:
+def reliability(predicted: np.ndarray, observed: np.ndarray, band: Band, ax: Axes | None = None) -> Axes:
     """Observed shares against predicted ones, with the range of replicates."""
     ax = axes_or_new(ax, (4.4, 4))
     ax.axline((0.5, 0.5), (0.6, 0.6), color="0.7", linewidth=0.8)

@@ -10,11 +10,7 @@ from bayescop.plots.curves import Band
 
 
 def intervals(
-    rows: Sequence[str],
-    series: Mapping[str, Band],
-    label: str = "",
-    ax: Axes | None = None,
-    legend: str = "",
+    rows: Sequence[str], series: Mapping[str, Band], label: str = "", ax: Axes | None = None, legend: str = ""
 ) -> Axes:
     """A point and an interval in each row, for each series."""
     ax = axes_or_new(ax, (6, 1.2 + len(rows) * (0.1 + 0.12 * len(series))))
@@ -41,9 +37,7 @@ def comparison(
     ax: Axes | None = None,
 ) -> Axes:
     """Each model's difference from the best ± 2 standard errors, over the zone of no clear win."""
-    ax = intervals(
-        names, {"": Band(difference, difference - 2 * error, difference + 2 * error)}, label, ax
-    )
+    ax = intervals(names, {"": Band(difference, difference - 2 * error, difference + 2 * error)}, label, ax)
     ax.axvspan(*sorted((0, margin)), color="0.92", zorder=0)
     return ax
 

@@ -53,7 +53,5 @@ def scatter_over_density(
                 clip_on=False,
             )
     ax.set(xlabel=text(labels[0]), ylabel=text(labels[1]))
-    ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False, fontsize="small"
-    )
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False, fontsize="small")
     return ax

@@ -26,9 +26,7 @@ def to_bytes(frame: pd.DataFrame) -> bytes:
             mixed.append(name)
         else:
             labels = pd.Categorical(column)
-            columns[name] = (
-                labels if _is_plain(labels.categories) else labels.rename_categories(str)
-            )
+            columns[name] = labels if _is_plain(labels.categories) else labels.rename_categories(str)
     table, sink = pa.Table.from_pandas(pd.DataFrame(columns, copy=False)), pa.BufferOutputStream()
     table = table.replace_schema_metadata(table.schema.metadata | {AS_JSON: json.dumps(mixed)})
     feather.write_feather(table, sink, compression="zstd")

@@ -36,9 +36,7 @@ def aalen_johansen(outcomes: Outcomes, grid: np.ndarray, risks: int) -> np.ndarr
     entry = outcomes.entry if outcomes.entry.any() else None
     times, at_risk, survival = kaplan_meier(outcomes.time, outcomes.cause > 0, entry)
     position, survival = np.searchsorted(times, outcomes.time), np.append(1.0, survival)
-    events = [
-        np.bincount(position, outcomes.cause == risk, len(times)) for risk in range(1, risks + 1)
-    ]
+    events = [np.bincount(position, outcomes.cause == risk, len(times)) for risk in range(1, risks + 1)]
     incidence = np.cumsum(events * survival[:-1] / np.maximum(at_risk, 1), axis=1)
     return np.vstack([survival, np.pad(incidence, ((0, 0), (1, 0)))])[
         :, np.searchsorted(times, grid, "right")
@@ -57,17 +55,13 @@ class Checker:
         self.attrs = {"outcome": names[self.outcome]}
 
     def _chunks(self) -> Iterator[np.ndarray]:
-        count = min(
-            len(self.values), 1 + len(self.values) * len(self.model.row_labels) // CHUNK_ROWS
-        )
+        count = min(len(self.values), 1 + len(self.values) * len(self.model.row_labels) // CHUNK_ROWS)
         yield from np.array_split(self.values, count)
 
     def _samples(self, replicated: bool) -> Iterator[Outcomes]:
         for values in self._chunks():
             sample: Sample = self.process.samples(values, self.rng, replicated)[self.outcome]
-            for rows in np.split(
-                np.arange(len(sample.draws)), np.flatnonzero(np.diff(sample.draws)) + 1
-            ):
+            for rows in np.split(np.arange(len(sample.draws)), np.flatnonzero(np.diff(sample.draws)) + 1):
                 yield sample.outcomes.take(rows)
 
     def _overlay(self, part: slice, coords: dict[str, Any], name: str) -> xr.Dataset:
@@ -79,18 +73,14 @@ class Checker:
             np.array([aalen_johansen(x, grid, risks)[part] for x in self._samples(side)])
             for side in (False, True)
         )
-        distances = (
-            np.abs(x).max(axis=1) for x in _standardised(observed, replicated, 1 / len(first.time))
-        )
+        distances = (np.abs(x).max(axis=1) for x in _standardised(observed, replicated, 1 / len(first.time)))
         dims, shape = [*coords, "time"], (len(observed), *map(len, coords.values()), len(grid))
         curves = {
             "observed": (dims, observed.reshape(shape).mean(axis=0)),
             "replicated": (["draw", *dims], replicated.reshape(shape)),
         }
         attrs = self.attrs | {"plot": "overlay", "curve": name}
-        return xr.Dataset(
-            curves | {"p_value": _p_value(*distances)}, coords | {"time": grid}, attrs
-        )
+        return xr.Dataset(curves | {"p_value": _p_value(*distances)}, coords | {"time": grid}, attrs)
 
     def survival(self) -> xr.Dataset:
         """Kaplan-Meier curves. The statistic is the largest standardised gap."""
@@ -103,13 +93,9 @@ class Checker:
 
     def pit(self) -> xr.Dataset:
         """Residuals that are independent and uniform under the model. The statistic is Neyman's smooth one."""
-        residuals = np.vstack(
-            [self.process.residuals(x, self.rng)[self.outcome] for x in self._chunks()]
-        )
+        residuals = np.vstack([self.process.residuals(x, self.rng)[self.outcome] for x in self._chunks()])
         terms = 2 * WAVES
-        statistic = sum(
-            2 * np.cos(np.pi * k * residuals).sum(axis=1) ** 2 for k in range(1, terms + 1)
-        )
+        statistic = sum(2 * np.cos(np.pi * k * residuals).sum(axis=1) ** 2 for k in range(1, terms + 1))
         p_value = stats.chi2.sf(statistic / residuals.shape[1], terms).mean()
         variables = {"pit": (["draw", "row"], residuals), "p_value": p_value}
         return xr.Dataset(variables, attrs=self.attrs | {"plot": "pit"})
@@ -144,19 +130,12 @@ class Checker:
             raise InputError(f"A {type(self.model).__name__} model has no choice to check.")
         probability, counts, chosen, drawn = self.process.chances(self.values, self.rng)
         edges = np.quantile(
-            probability,
-            np.linspace(0.1, 0.9, 9),
-            weights=probability * counts,
-            method="inverted_cdf",
+            probability, np.linspace(0.1, 0.9, 9), weights=probability * counts, method="inverted_cdf"
         )
         bins = np.unique(np.searchsorted(edges, probability), return_inverse=True)[1]
         sizes = np.bincount(bins, counts)
-        shares = (
-            np.array([np.bincount(bins[x], minlength=len(sizes)) for x in (chosen, *drawn)]) / sizes
-        )
-        distances = (
-            np.square(x).sum(axis=1) for x in _standardised(shares[:1], shares[1:], 0.5 / sizes)
-        )
+        shares = np.array([np.bincount(bins[x], minlength=len(sizes)) for x in (chosen, *drawn)]) / sizes
+        distances = (np.square(x).sum(axis=1) for x in _standardised(shares[:1], shares[1:], 0.5 / sizes))
         variables = {
             "predicted": ("bin", np.bincount(bins, probability * counts) / sizes),
             "observed": ("bin", shares[0]),

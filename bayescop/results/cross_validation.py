@@ -40,17 +40,10 @@ class LeaveOneOut:
     """Each unit's term, which `match_moments` and `refit` improve where Pareto k is high."""
 
     def __init__(
-        self,
-        model: Fittable,
-        values: np.ndarray,
-        chunks: Iterator[np.ndarray],
-        settings: Settings,
-        seed: int,
+        self, model: Fittable, values: np.ndarray, chunks: Iterator[np.ndarray], settings: Settings, seed: int
     ) -> None:
         self._model, self._values, self._settings, self._seed = model, values, settings, seed
-        rows = [
-            row for terms in chunks for row in map(self._by_psis, np.ascontiguousarray(terms.T))
-        ]
+        rows = [row for terms in chunks for row in map(self._by_psis, np.ascontiguousarray(terms.T))]
         self.plain = pd.DataFrame(rows, model.units, ["elpd", "lpd", "k"]).assign(method="PSIS")
         self.plain["unreliable"] = ~(self.plain.k <= elpd.good_k(len(values)))
         self.terms = self.plain.copy()
@@ -86,12 +79,8 @@ class LeaveOneOut:
         log_posterior = posterior.totals(points)
         with single_threaded_blas(), np.errstate(all="ignore"):
             for unit in units:
-                own = Target(
-                    space, self._model.process.blocks_for(np.array([unit])), with_prior=False
-                )
-                value, k = match_moments(
-                    points, log_posterior, posterior.totals, own.density.totals, limit
-                )
+                own = Target(space, self._model.process.blocks_for(np.array([unit])), with_prior=False)
+                value, k = match_moments(points, log_posterior, posterior.totals, own.density.totals, limit)
                 if k <= limit and np.isfinite(value):
                     self._set(unit, elpd=value, k=k, method="moment matching", unreliable=False)
         self._matched = True
@@ -100,9 +89,7 @@ class LeaveOneOut:
         self.refits.append(unit)
         units = np.array([unit])
         try:
-            terms, converged = held_out_terms(
-                self._model, units, self._settings, seed_for(self._seed, unit)
-            )
+            terms, converged = held_out_terms(self._model, units, self._settings, seed_for(self._seed, unit))
         except FitError:
             return
         value = elpd.log_mean_exp(terms)[0]
@@ -142,13 +129,9 @@ def k_fold(
     for fold, result in run_tasks(tasks, executor, "Folds", settings.progressbar):
         values[members[fold]], unreliable[members[fold]] = result
     terms = {"elpd": values, "lpd": lpd, "method": "refit", "unreliable": unreliable}
-    return elpd.summarise(
-        elpd.KFold, pd.DataFrame(terms, model.units), settings.draws * settings.chains
-    )
+    return elpd.summarise(elpd.KFold, pd.DataFrame(terms, model.units), settings.draws * settings.chains)
 
 
-def _fold(
-    model: Fittable, units: np.ndarray, settings: Settings, seed: int
-) -> tuple[np.ndarray, bool]:
+def _fold(model: Fittable, units: np.ndarray, settings: Settings, seed: int) -> tuple[np.ndarray, bool]:
     terms, converged = held_out_terms(model, units, settings, seed)
     return elpd.log_mean_exp(terms), not converged

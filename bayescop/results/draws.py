@@ -32,9 +32,7 @@ class Draws:
             return self
         check_count("draws", count, 1)
         chains, draws, _ = self.array.shape
-        return Draws(
-            self.array[:, np.linspace(0, draws - 1, min(-(-count // chains), draws), dtype=int)]
-        )
+        return Draws(self.array[:, np.linspace(0, draws - 1, min(-(-count // chains), draws), dtype=int)])
 
     def extremes(self, extra: np.ndarray | None = None) -> np.ndarray:
         """A few draws that span the rest: evenly spaced ones, and each parameter's least and greatest."""
@@ -65,13 +63,8 @@ class Draws:
 
         with ThreadPoolExecutor(CORES) as pool:
             list(
-                pool.map(
-                    fill,
-                    np.array_split(np.arange(count), min(count, 1 + count * cells // CHUNK_CELLS)),
-                )
+                pool.map(fill, np.array_split(np.arange(count), min(count, 1 + count * cells // CHUNK_CELLS)))
             )
         batch = dict(zip(("chain", "draw"), map(range, self.array.shape[:-1]), strict=False))
         labels = batch | {dim: np.asarray(index) for dim, index in coords.items()}
-        return xr.DataArray(
-            results.reshape(self.array.shape[:-1] + shape), labels, list(labels), name
-        )
+        return xr.DataArray(results.reshape(self.array.shape[:-1] + shape), labels, list(labels), name)

@@ -26,9 +26,7 @@ class Elpd(ELPDDataLOO):
 
     def _footer(self) -> str:
         counts = self.method.to_series().value_counts()
-        text = "\n\nTerms by " + ", ".join(
-            f"{method}: {count:,}" for method, count in counts.items()
-        )
+        text = "\n\nTerms by " + ", ".join(f"{method}: {count:,}" for method, count in counts.items())
         return text + (f"\nUnreliable units: {listed(self.unreliable)}" if self.unreliable else "")
 
     def __str__(self) -> str:
@@ -73,9 +71,7 @@ def log_mean_exp(terms: np.ndarray) -> np.ndarray:
         return largest + np.log(np.exp(terms - largest).mean(axis=0))
 
 
-def unit_terms(
-    model: Fittable, values: np.ndarray, units: np.ndarray | None = None
-) -> Iterator[np.ndarray]:
+def unit_terms(model: Fittable, values: np.ndarray, units: np.ndarray | None = None) -> Iterator[np.ndarray]:
     """The log-likelihood by draw and unit, some units at a time."""
     blocks = model.process.blocks if units is None else model.process.blocks_for(units)
     step = max(1, CHUNK // (len(values) * max(block.size for block in blocks)))

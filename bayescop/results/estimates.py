@@ -58,27 +58,19 @@ class Estimates:
         if kind not in predictions.KINDS:
             raise InputError(f"Can't predict {kind!r}. Choose from {', '.join(predictions.KINDS)}.")
         if times is not None and kind in ("quantile", "probability"):
-            raise InputError(
-                f"A {kind} takes no times. Give covariates as at=, and levels as probs=."
-            )
+            raise InputError(f"A {kind} takes no times. Give covariates as at=, and levels as probs=.")
         source = self.model.chances if kind == "probability" else self.model.scenario
         check_options(options, "predict", options_of(self.predict, source))
         some = self._draws.thinned(draws)
         if kind != "probability":
-            return predictions.predict(
-                kind, some, self.model.scenario(at, average, **options), times, probs
-            )
+            return predictions.predict(kind, some, self.model.scenario(at, average, **options), times, probs)
         function, coords = self.model.chances(at, average, **options)
         cells = int(np.prod([len(labels) for labels in coords.values()])) * 10
         return some.map(lambda positions: function(some.values[positions]), coords, cells, kind)
 
-    def contrast(
-        self, kind: str, times: Any = None, *, at: Any, versus: Any, **options: Any
-    ) -> xr.DataArray:
+    def contrast(self, kind: str, times: Any = None, *, at: Any, versus: Any, **options: Any) -> xr.DataArray:
         """The prediction at one setting less that at another, draw by draw."""
-        return _difference(
-            *(self.predict(kind, times, setting, **options) for setting in (at, versus))
-        )
+        return _difference(*(self.predict(kind, times, setting, **options) for setting in (at, versus)))
 
     def latent_survival(
         self,
@@ -103,10 +95,7 @@ class Estimates:
 
     def latent_bounds(self, times: Any = None, at: Any = None, **options: Any) -> xr.DataArray:
         """Peterson's bounds on each latent marginal, which hold for any dependence between risks."""
-        curves = (
-            self.predict(kind, times, at, **options)
-            for kind in ("survival", "cumulative_incidence")
-        )
+        curves = (self.predict(kind, times, at, **options) for kind in ("survival", "cumulative_incidence"))
         return latent.peterson_bounds(*curves)
 
     def partial_effect(
@@ -123,8 +112,7 @@ class Estimates:
         `tau_d` of its first `sign_change`; and the `worst_case` over all dependence."""
         seed = as_seed(options.pop("random_seed", 0))
         curves = (
-            self.latent_survival(times, tau_d, daughter, x, random_seed=seed, **options)
-            for x in (at, versus)
+            self.latent_survival(times, tau_d, daughter, x, random_seed=seed, **options) for x in (at, versus)
         )
         bounds = (self.latent_bounds(times, x, **options) for x in (at, versus))
         return latent.partial_effect(_difference(*curves), *bounds)
@@ -137,15 +125,10 @@ class Estimates:
         A small `p_value` marks a misfit, and `bc.plot` draws the result.
         """
         if kind not in checks.KINDS or draws < 50:
-            raise InputError(
-                f"A check is one of {', '.join(checks.KINDS)}, with at least 50 draws."
-            )
+            raise InputError(f"A check is one of {', '.join(checks.KINDS)}, with at least 50 draws.")
         values = self.values[np.linspace(0, len(self.values) - 1, draws).round().astype(int)]
         with np.errstate(over="ignore", invalid="ignore"):
-            return getattr(
-                checks.Checker(self.model, values, outcome, as_rng(random_seed)),
-                kind,
-            )()
+            return getattr(checks.Checker(self.model, values, outcome, as_rng(random_seed)), kind)()
 
     def simulate(self, random_seed: Seed = None, **options: Any) -> pd.DataFrame:
         """The data with new outcomes, from one draw. For spells, `tau_d=` adds the latent times."""
@@ -160,9 +143,7 @@ class Estimates:
         u, v, censored, labels = process.scatter(centre, np.random.default_rng(0))
         logits = np.log(grid / (1 - grid))
         density = np.exp(
-            process.copula.log_density(
-                logits, logits[:, None], self.model.typical_dependence(centre)
-            )
+            process.copula.log_density(logits, logits[:, None], self.model.typical_dependence(centre))
         )
         return plots.scatter_over_density(
             plots.density(grid, density, self.model.name, ax), u, v, censored, labels
@@ -171,8 +152,6 @@ class Estimates:
 
 def _difference(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
     if "row" in first.dims and "row" in second.dims and first.sizes["row"] != second.sizes["row"]:
-        raise InputError(
-            "`at` and `versus` must have the same number of rows, or one of them just one."
-        )
+        raise InputError("`at` and `versus` must have the same number of rows, or one of them just one.")
     paired = second.drop_vars("row", errors="ignore") if "row" in first.dims else second
     return (first - paired).rename(f"difference in {first.name}")

@@ -55,15 +55,9 @@ def plot(result: Any, ax: Any = None, prob: float = 0.9, **selection: Any) -> An
         try:
             result = result.sel(selection)
         except KeyError:
-            labels = {
-                k: x[:8].tolist() for k, x in result.indexes.items() if k not in ("chain", "draw")
-            }
+            labels = {k: x[:8].tolist() for k, x in result.indexes.items() if k not in ("chain", "draw")}
             raise InputError(f"Can't select {selection}. The result has {labels}.") from None
-    kind = (
-        "prediction"
-        if isinstance(result, xr.DataArray)
-        else getattr(result, "attrs", {}).get("plot")
-    )
+    kind = "prediction" if isinstance(result, xr.DataArray) else getattr(result, "attrs", {}).get("plot")
     if kind not in FIGURES:
         raise InputError(
             f"bc.plot draws bayescop's predictions, checks and tables, not {type(result).__name__}."
@@ -75,13 +69,9 @@ def _panels(labels: Sequence, ax: Any) -> np.ndarray:
     if ax is None:
         rows, columns = -(-len(labels) // PANELS_A_ROW), min(len(labels), PANELS_A_ROW)
         figure = plt.figure(figsize=(1.2 + 3.7 * columns, 3.3 * rows), layout="constrained")
-        return np.array(
-            [figure.add_subplot(rows, columns, 1 + index) for index in range(len(labels))]
-        )
+        return np.array([figure.add_subplot(rows, columns, 1 + index) for index in range(len(labels))])
     if np.size(ax) != len(labels):
-        raise InputError(
-            f"This result needs {len(labels)} axes. Pass as many, or select one, as in risk=1."
-        )
+        raise InputError(f"This result needs {len(labels)} axes. Pass as many, or select one, as in risk=1.")
     return np.ravel(ax)
 
 
@@ -105,8 +95,7 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
         legend_beside(axes[:PANELS_A_ROW][-1], others[-1])
         return axes
     names = [
-        ", ".join(map(_name, cell))
-        for cell in product(*(band[dim].to_numpy().tolist() for dim in others))
+        ", ".join(map(_name, cell)) for cell in product(*(band[dim].to_numpy().tolist() for dim in others))
     ]
     values = band.to_numpy().reshape(3, len(names), -1)
     if not has_time:
@@ -115,9 +104,7 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
         return ax
     curves = {name: Band(*values[:, index]) for index, name in enumerate(names)}
     ordered = [name for name in names if others == ["tau_d"] and not name[0].isalpha()]
-    ax = plots.bands(
-        band.time.to_numpy(), curves, ("time", label, title), "".join(others), ax, ordered
-    )
+    ax = plots.bands(band.time.to_numpy(), curves, ("time", label, title), "".join(others), ax, ordered)
     if not legend and ax.get_legend():
         ax.get_legend().remove()
     return ax
@@ -126,9 +113,7 @@ def _curves(band: xr.DataArray, label: str, ax: Any, legend: bool = True) -> Any
 def _partial_effect(result: xr.Dataset, ax: Any, prob: float) -> Any:
     axes = _curves(_band(result.effect, prob), "effect on latent survival", ax, legend=False)
     worst = _band(result.worst_case, prob)[0].transpose(..., "bound", "time").to_numpy()
-    for panel, bounds in zip(
-        np.ravel(axes), worst.reshape(np.size(axes), -1, worst.shape[-1]), strict=True
-    ):
+    for panel, bounds in zip(np.ravel(axes), worst.reshape(np.size(axes), -1, worst.shape[-1]), strict=True):
         panel.axhline(0, color="0.6", linewidth=0.8, zorder=0)
         # The worst case is often ten times the effect, and would flatten it.
         panel.set_ylim(*1.3 * np.array(panel.get_ylim()))
@@ -143,9 +128,7 @@ def _title(check: xr.Dataset) -> str:
 
 def _overlay(check: xr.Dataset, ax: Axes | None, prob: float) -> Axes:
     names = (
-        [f"replicates, risk {x}" for x in np.ravel(check.risk)]
-        if "risk" in check.coords
-        else ["replicates"]
+        [f"replicates, risk {x}" for x in np.ravel(check.risk)] if "risk" in check.coords else ["replicates"]
     )
     replicated = _band(check.replicated, prob).to_numpy().reshape(3, len(names), -1)
     curves = {name: Band(*replicated[:, index]) for index, name in enumerate(names)}
@@ -187,8 +170,7 @@ def _columns(table: pd.DataFrame) -> Band:
 def _coefficients(table: pd.DataFrame, ax: Axes | None, prob: float) -> Axes:
     rows = table.index.unique("parameter")
     series = {
-        name: _columns(table.xs(name, level="model").reindex(rows))
-        for name in table.index.unique("model")
+        name: _columns(table.xs(name, level="model").reindex(rows)) for name in table.index.unique("model")
     }
     return plots.intervals(list(rows), series, "estimate", ax)
 

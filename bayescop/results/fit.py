@@ -40,12 +40,7 @@ class Fit(Estimates):
     """A model and its posterior. `idata` is a DataTree that ArviZ takes as it is."""
 
     def __init__(
-        self,
-        model: Fittable,
-        idata: xr.DataTree,
-        modes: list[ModeReport],
-        settings: Settings,
-        seed: int,
+        self, model: Fittable, idata: xr.DataTree, modes: list[ModeReport], settings: Settings, seed: int
     ) -> None:
         posterior = idata["posterior"]
         named = {parameter.name: posterior[parameter.name].to_numpy() for parameter in model.space}
@@ -54,19 +49,12 @@ class Fit(Estimates):
         self._modes = modes
 
     @classmethod
-    def sample(
-        cls, model: Fittable, settings: Settings, random_seed: Seed, check: bool = True
-    ) -> Self:
+    def sample(cls, model: Fittable, settings: Settings, random_seed: Seed, check: bool = True) -> Self:
         seed = as_seed(random_seed)
-        draws = sample(
-            Target(model.space, model.process.blocks), settings, np.random.default_rng(seed)
-        )
+        draws = sample(Target(model.space, model.process.blocks), settings, np.random.default_rng(seed))
         posterior = reported(model, draws.values, BATCH)
         batch = {dim: posterior[dim] for dim in BATCH}
-        rows = {
-            model.row_dimension: model.row_labels.to_numpy(),
-            "field": list(model.process.observed),
-        }
+        rows = {model.row_dimension: model.row_labels.to_numpy(), "field": list(model.process.observed)}
         groups = {
             "posterior": posterior,
             "sample_stats": xr.Dataset({k: (BATCH, x) for k, x in draws.statistics.items()}, batch),
@@ -77,9 +65,7 @@ class Fit(Estimates):
         fit = cls(model, xr.DataTree.from_dict(groups), draws.modes, settings, seed)
         if len(fit.values) * len(model.units) <= MOST_STORED_TERMS:
             (terms, *more) = fit._unit_terms()
-            terms = (np.hstack([terms, *more]) if more else terms).reshape(
-                *draws.values.shape[:2], -1
-            )
+            terms = (np.hstack([terms, *more]) if more else terms).reshape(*draws.values.shape[:2], -1)
             coords = batch | {str(model.units.name): model.units.to_numpy()}
             fit.idata["log_likelihood"] = xr.Dataset({"y": (list(coords), terms)}, coords)
         if check and fit.problems:
@@ -98,9 +84,7 @@ class Fit(Estimates):
     def problems(self) -> list[str]:
         """Reasons not to trust the draws; empty if there are none."""
         found = [
-            f"In the mode near theta = {mode.theta:.2g}: {problem}"
-            if len(self._modes) > 1
-            else problem
+            f"In the mode near theta = {mode.theta:.2g}: {problem}" if len(self._modes) > 1 else problem
             for mode in self._modes
             for problem in mode.diagnostics.problems
         ]
@@ -167,9 +151,7 @@ class Fit(Estimates):
     def waic(self) -> elpd.Waic:
         return elpd.waic(self._unit_terms(), self.model.units, len(self.values))
 
-    def kfold(
-        self, k: int = 10, *, fold_seed: int = 0, executor: Executor | None = None
-    ) -> elpd.KFold:
+    def kfold(self, k: int = 10, *, fold_seed: int = 0, executor: Executor | None = None) -> elpd.KFold:
         """Refit k times, leaving out whole units. Fits of the same units get the same folds."""
         check_count("k", k, 2)
         lpd = np.concatenate([elpd.log_mean_exp(terms) for terms in self._unit_terms()])

@@ -35,25 +35,16 @@ def _assumed_tau(
 
 
 def latent_survival(
-    draws: Draws,
-    scenario: Scenario,
-    mother: Copula,
-    family: str | None,
-    times: Any,
-    tau_d: Any,
-    seed: int,
+    draws: Draws, scenario: Scenario, mother: Copula, family: str | None, times: Any, tau_d: Any, seed: int
 ) -> xr.DataArray:
     if scenario.theta is None or scenario.risks is None:
-        raise InputError(
-            "Latent marginals belong to competing risks, so they need a MultiSpell model."
-        )
+        raise InputError("Latent marginals belong to competing risks, so they need a MultiSpell model.")
     daughter = copulas.mother(family or mother, "daughter")
     values, index, rng = draws.values, read_times(times, scenario), np.random.default_rng(seed)
     theta_of, is_list = scenario.theta, isinstance(tau_d, list | tuple)
     assumed = tau_d if is_list else np.atleast_1d(tau_d).tolist()
     labels, taus = zip(
-        *(_assumed_tau(x, draws, lambda: mother.tau(theta_of(values)), rng) for x in assumed),
-        strict=True,
+        *(_assumed_tau(x, draws, lambda: mother.tau(theta_of(values)), rng) for x in assumed), strict=True
     )
     theta = daughter_theta(daughter, np.array(np.broadcast_arrays(*taus)), len(scenario.risks))
     with np.errstate(divide="ignore"):
@@ -62,9 +53,7 @@ def latent_survival(
     pilot = draws.extremes(theta[..., 0].T)
     lifetime, spanning = scenario.members(values[pilot]), theta[:, pilot]
     factors = graphic_factors(lifetime, daughter, spanning)
-    edges = cumulative.refined_edges(
-        factors, start_of(lifetime), x, graphic_survival(daughter, spanning)
-    )
+    edges = cumulative.refined_edges(factors, start_of(lifetime), x, graphic_survival(daughter, spanning))
 
     def curves(positions: np.ndarray) -> np.ndarray:
         own = theta[:, positions]
@@ -72,16 +61,10 @@ def latent_survival(
             graphic_factors(scenario.members(values[positions]), daughter, own), edges, x
         )
         survival = graphic_survival(daughter, own)(integrals)
-        averaged = (
-            survival.reshape(*survival.shape[:-1], -1, len(scenario.weights)) @ scenario.weights
-        )
+        averaged = survival.reshape(*survival.shape[:-1], -1, len(scenario.weights)) @ scenario.weights
         return averaged.transpose(3, 4, 2, 1, 0)
 
-    coords = row_coords(scenario) | {
-        "risk": scenario.risks,
-        "tau_d": pd.Index(labels),
-        "time": index,
-    }
+    coords = row_coords(scenario) | {"risk": scenario.risks, "tau_d": pd.Index(labels), "time": index}
     cells = scenario.rows * len(edges) * len(cumulative.NODES) * (1 + len(labels) // 5)
     return draws.map(curves, coords, cells, "latent_survival").assign_attrs(daughter=daughter.name)
 
@@ -89,8 +72,7 @@ def latent_survival(
 def peterson_bounds(survival: xr.DataArray, incidence: xr.DataArray) -> xr.DataArray:
     """Whatever the dependence between risks, S ≤ S_r ≤ 1 - Q_r (Peterson 1976)."""
     bounds = xr.concat(
-        [survival.broadcast_like(incidence), 1 - incidence],
-        pd.Index(["lower", "upper"], name="bound"),
+        [survival.broadcast_like(incidence), 1 - incidence], pd.Index(["lower", "upper"], name="bound")
     )
     return bounds.transpose(..., "bound", "time").rename("latent_bounds")
 
@@ -100,14 +82,8 @@ def partial_effect(effect: xr.DataArray, bounds: xr.DataArray, versus: xr.DataAr
     sides = pd.Index(["lower", "upper"], name="bound")
     envelope = xr.concat([effect.min("tau_d"), effect.max("tau_d")], sides)
     worst = bounds - versus.isel(bound=[1, 0]).assign_coords(bound=sides)
-    parts = {
-        "effect": effect,
-        "envelope": envelope.transpose(..., "bound", "time"),
-        "worst_case": worst,
-    }
-    return xr.Dataset(
-        parts | {"sign_change": _sign_change(effect)}, attrs={"plot": "partial_effect"}
-    )
+    parts = {"effect": effect, "envelope": envelope.transpose(..., "bound", "time"), "worst_case": worst}
+    return xr.Dataset(parts | {"sign_change": _sign_change(effect)}, attrs={"plot": "partial_effect"})
 
 
 def _sign_change(effect: xr.DataArray) -> xr.DataArray:

@@ -37,9 +37,7 @@ class MaximumLikelihood(Estimates):
         super().__init__(model, near)
         self.estimates = reported(model, np.where(is_exact, at_bound, near))
         self.on_bound = self._space.point_labels[maximum.on_bound].tolist()
-        self.params = {
-            name: x if x.ndim else float(x) for name, x in self.estimates.data_vars.items()
-        }
+        self.params = {name: x if x.ndim else float(x) for name, x in self.estimates.data_vars.items()}
 
     @classmethod
     def estimate(cls, model: Fittable, method: str, robust: bool) -> Self:
@@ -52,15 +50,11 @@ class MaximumLikelihood(Estimates):
         if method == "two-stage" and model.copula.has_parameters:
             margins = _likelihood(model.with_copula("independence"))
             return cls(
-                model,
-                maximise_in_two_stages(_likelihood(model), margins),
-                "two-stage, clustered by unit",
+                model, maximise_in_two_stages(_likelihood(model), margins), "two-stage, clustered by unit"
             )
         robust = robust or method == "two-stage"
         return cls(
-            model,
-            maximise(_likelihood(model), robust),
-            "clustered by unit" if robust else "from the Hessian",
+            model, maximise(_likelihood(model), robust), "clustered by unit" if robust else "from the Hessian"
         )
 
     @property
@@ -96,12 +90,7 @@ class MaximumLikelihood(Estimates):
         labels, estimate = flattened(self.model, self.estimates)
         error = np.sqrt(np.diag(self.covariance))
         half = stats.norm.ppf((1 + prob) / 2) * error
-        table = {
-            "estimate": estimate,
-            "se": error,
-            "lower": estimate - half,
-            "upper": estimate + half,
-        }
+        table = {"estimate": estimate, "se": error, "lower": estimate - half, "upper": estimate + half}
         notes = [
             f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.3f}. Standard errors: {self._errors}; {prob:.0%} intervals."
         ]

@@ -48,11 +48,7 @@ def _moves(points: np.ndarray, weights: np.ndarray) -> Iterator[Affine]:
 
 
 def match_moments(
-    points: np.ndarray,
-    log_posterior: np.ndarray,
-    posterior: LogDensity,
-    unit: LogDensity,
-    good_k: float,
+    points: np.ndarray, log_posterior: np.ndarray, posterior: LogDensity, unit: LogDensity, good_k: float
 ) -> tuple[float, float]:
     """The left-out unit's log predictive density, and the Pareto k that was reached."""
     log_weights, k = smoothed_weights(-unit(points))
@@ -64,12 +60,7 @@ def match_moments(
             trial_posterior = posterior(trial)
             trial_weights, trial_k = smoothed_weights(trial_posterior - unit(trial) - log_posterior)
             if trial_k < k:
-                moved, moved_posterior, log_weights, k = (
-                    trial,
-                    trial_posterior,
-                    trial_weights,
-                    trial_k,
-                )
+                moved, moved_posterior, log_weights, k = (trial, trial_posterior, trial_weights, trial_k)
                 total = Affine(move.matrix @ total.matrix, move(total.shift))
                 break
         else:
@@ -81,10 +72,7 @@ def match_moments(
     mixed = np.concatenate([moved[:half], points[half:]])
     undone = np.linalg.solve(total.matrix, (points[half:] - total.shift).T).T
     as_drawn = np.concatenate([moved_posterior[:half], log_posterior[half:]])
-    as_moved = (
-        np.concatenate([log_posterior[:half], posterior(undone)])
-        - np.linalg.slogdet(total.matrix)[1]
-    )
+    as_moved = np.concatenate([log_posterior[:half], posterior(undone)]) - np.linalg.slogdet(total.matrix)[1]
     log_likelihood = np.nan_to_num(unit(mixed), nan=-1e300, neginf=-1e300)
     log_proposal = np.logaddexp(*np.nan_to_num([as_drawn, as_moved], nan=-np.inf, neginf=-np.inf))
     log_weights, _ = smoothed_weights(as_drawn - log_likelihood - log_proposal)

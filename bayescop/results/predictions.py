@@ -29,9 +29,7 @@ def read_times(times: Any, scenario: Scenario, lowest: float = 0.0) -> pd.Index:
         or given.dtype.kind not in "iuf"
         or not (np.isfinite(given) & (given >= lowest)).all()
     ):
-        raise InputError(
-            f"times must be a list of finite numbers, none below {lowest:g}, not {times!r}."
-        )
+        raise InputError(f"times must be a list of finite numbers, none below {lowest:g}, not {times!r}.")
     return pd.Index(given, dtype=float)
 
 
@@ -55,19 +53,13 @@ def predict(kind: str, draws: Draws, scenario: Scenario, times: Any, probs: Any)
         )
 
         def quantiles(positions: np.ndarray) -> np.ndarray:
-            return np.moveaxis(
-                lifetime(positions).time_at(np.repeat(target, len(positions), axis=1)), 0, -1
-            )
+            return np.moveaxis(lifetime(positions).time_at(np.repeat(target, len(positions), axis=1)), 0, -1)
 
-        return draws.map(
-            quantiles, coords | {"prob": levels}, scenario.rows * len(levels) * 4, kind
-        )
+        return draws.map(quantiles, coords | {"prob": levels}, scenario.rows * len(levels) * 4, kind)
 
     margin = lifetime(np.arange(1)).margin
     if not isinstance(margin, Duration) and kind != "survival":
-        raise InputError(
-            f"An outcome with a {margin.name} margin has 'survival' and 'quantile' only."
-        )
+        raise InputError(f"An outcome with a {margin.name} margin has 'survival' and 'quantile' only.")
     index = read_times(times, scenario, 0.0 if isinstance(margin, Duration) else -np.inf)
     x = margin.own_scale(index.to_numpy())
     if scenario.risks is not None and kind in ("hazard", "cumulative_incidence"):
@@ -80,22 +72,16 @@ def predict(kind: str, draws: Draws, scenario: Scenario, times: Any, probs: Any)
     def averaged(positions: np.ndarray) -> np.ndarray:
         by_row = curve(of(positions))
         return np.einsum(
-            "dsm...,m->ds...",
-            by_row.reshape(len(by_row), -1, len(weights), *by_row.shape[2:]),
-            weights,
+            "dsm...,m->ds...", by_row.reshape(len(by_row), -1, len(weights), *by_row.shape[2:]), weights
         )
 
     return draws.map(averaged, coords | {"time": index}, scenario.rows * nodes, kind)
 
 
-def _curve(
-    kind: str, x: np.ndarray, pilot: Lifetime
-) -> tuple[Callable[[Lifetime], np.ndarray], int]:
+def _curve(kind: str, x: np.ndarray, pilot: Lifetime) -> tuple[Callable[[Lifetime], np.ndarray], int]:
     """A function from a lifetime to values by draw, row, (risk) and time; and its number of nodes."""
     if kind == "survival":
-        return lambda of: np.exp(of.log_survival_within(x[:, None, None])).transpose(1, 2, 0), len(
-            x
-        )
+        return lambda of: np.exp(of.log_survival_within(x[:, None, None])).transpose(1, 2, 0), len(x)
     if kind == "hazard":
         if np.isinf(x).any():
             raise InputError("A hazard can be infinite at time 0. Ask for times after it.")
@@ -108,16 +94,11 @@ def _curve(
 
     result: Callable[[np.ndarray], np.ndarray]
     if kind == "restricted_mean":  # its log makes the tolerance relative, whatever the unit of time
-        start, result = (
-            min(x[x > -np.inf].min(initial=np.inf), start_of(pilot) + 10) - 23,
-            np.positive,
-        )
+        start, result = (min(x[x > -np.inf].min(initial=np.inf), start_of(pilot) + 10) - 23, np.positive)
     else:
         start, result = start_of(pilot), np.exp
     edges = cumulative.refined_edges(factors(pilot), start, x, result)
     return (
-        lambda of: np.exp(cumulative.log_integrals(factors(of), edges, x)[:, 0]).transpose(
-            2, 3, 1, 0
-        ),
+        lambda of: np.exp(cumulative.log_integrals(factors(of), edges, x)[:, 0]).transpose(2, 3, 1, 0),
         len(edges) * len(cumulative.NODES),
     )

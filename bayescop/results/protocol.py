@@ -70,9 +70,7 @@ class Fittable(Protocol):
     ) -> tuple[Callable[[np.ndarray], np.ndarray], dict[str, pd.Index]]:
         """Probabilities of discrete outcomes as a function of draws, and their coordinates."""
 
-    def simulated(
-        self, values: np.ndarray, rng: np.random.Generator, **options: Any
-    ) -> pd.DataFrame: ...
+    def simulated(self, values: np.ndarray, rng: np.random.Generator, **options: Any) -> pd.DataFrame: ...
 
     def typical_dependence(self, values: np.ndarray) -> tuple:
         """The copula's parameters at the covariates' means."""

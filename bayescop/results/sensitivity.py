@@ -20,9 +20,7 @@ def _log_prior(space: Space, values: np.ndarray) -> np.ndarray:
     for parameter in space:
         for piece in parameter.pieces:
             value = piece.link.value(points[:, space.point_slices[parameter.name]][:, piece.index])
-            stated = (
-                piece.measure.formula()(value, *piece.measure.constants) if piece.measure else value
-            )
+            stated = piece.measure.formula()(value, *piece.measure.constants) if piece.measure else value
             total += piece.prior.log_density(stated).sum(axis=1)
     return total
 
@@ -38,9 +36,7 @@ def _sensitivity(series: np.ndarray, log_density: np.ndarray) -> np.ndarray:
 
 def power_scaling(model: Fittable, values: np.ndarray, log_likelihood: np.ndarray) -> Report:
     labels, flat = flattened(model, reported(model, values, ["draw"]), ["draw"])
-    prior, likelihood = (
-        _sensitivity(flat.T, x) for x in (_log_prior(model.space, values), log_likelihood)
-    )
+    prior, likelihood = (_sensitivity(flat.T, x) for x in (_log_prior(model.space, values), log_likelihood))
     cases = [(prior > THRESHOLD) & (likelihood > THRESHOLD), prior > THRESHOLD]
     diagnosis = np.select(cases, ["prior and data may conflict", "the prior decides"], "")
     table = pd.DataFrame({"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}, labels)

@@ -19,14 +19,10 @@ from bayescop.results import arrow
 FORMAT_VERSION = 1
 
 
-def write(
-    path: str | os.PathLike, idata: xr.DataTree, data: pd.DataFrame, record: dict[str, Any]
-) -> None:
+def write(path: str | os.PathLike, idata: xr.DataTree, data: pd.DataFrame, record: dict[str, Any]) -> None:
     """Write beside the target and then rename, so a failed save leaves the old file."""
     tree, path = idata.copy(), Path(path).expanduser().resolve()
-    tree["model_data"] = xr.Dataset(
-        {"arrow": ("byte", np.frombuffer(arrow.to_bytes(data), np.uint8))}
-    )
+    tree["model_data"] = xr.Dataset({"arrow": ("byte", np.frombuffer(arrow.to_bytes(data), np.uint8))})
     tree.attrs = tree.attrs | {"bayescop_format": FORMAT_VERSION, "bayescop": json.dumps(record)}
     tree.attrs["bayescop_checksum"] = _checksum(tree)
     if not path.parent.is_dir():
@@ -56,8 +52,7 @@ def read(path: str | os.PathLike) -> tuple[xr.DataTree, pd.DataFrame, dict[str, 
             raise
         except (OSError, KeyError, TypeError, ValueError, RuntimeError, pa.ArrowException) as error:
             raise InputError(
-                f"{path} is not a whole bayescop fit: it is cut short, damaged, or another kind "
-                "of file."
+                f"{path} is not a whole bayescop fit: it is cut short, damaged, or another kind of file."
             ) from error
     del tree["model_data"], tree.attrs["bayescop_format"], tree.attrs["bayescop_checksum"]
     return tree, data, record
@@ -68,17 +63,13 @@ def _checksum(tree: xr.DataTree) -> int:
     checksum = crc32(tree.attrs["bayescop"].encode())
     for group in sorted({"posterior", "log_likelihood", "model_data"} & set(tree.children)):
         for name in sorted(tree[group].data_vars, key=str):
-            checksum = crc32(
-                np.ascontiguousarray(tree[group].variables[name]).ravel().data, checksum
-            )
+            checksum = crc32(np.ascontiguousarray(tree[group].variables[name]).ravel().data, checksum)
     return checksum
 
 
 def _check_version(path: Path, version: int | None) -> None:
     if version is None:
-        raise InputError(
-            f"{path} was not saved by bayescop. If ArviZ wrote it, use az.from_netcdf."
-        )
+        raise InputError(f"{path} was not saved by bayescop. If ArviZ wrote it, use az.from_netcdf.")
     if version != FORMAT_VERSION:
         raise InputError(
             f"{path} has format {version}, and this bayescop reads format {FORMAT_VERSION}. "

@@ -46,6 +46,4 @@ def _never_typeset(html: str) -> str:
 
 
 def _number(value: float) -> str:
-    return (
-        f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.{1 if abs(value) >= 100 else 3}f}"
-    )
+    return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.{1 if abs(value) >= 100 else 3}f}"

@@ -25,26 +25,17 @@ def coefficients(
     }
     table = pd.concat(parts, names=["model", "parameter"]).swaplevel()
     labels = table.index.unique("parameter")
-    wanted = {
-        name: [x for x in labels if name in (x, x.partition("[")[0])]
-        for name in parameters or labels
-    }
+    wanted = {name: [x for x in labels if name in (x, x.partition("[")[0])] for name in parameters or labels}
     if unknown := [name for name, found in wanted.items() if not found]:
-        raise InputError(
-            f"No fit has the parameter {unknown[0]!r}. They have {', '.join(labels[:20])}."
-        )
+        raise InputError(f"No fit has the parameter {unknown[0]!r}. They have {', '.join(labels[:20])}.")
     order = list(dict.fromkeys(label for found in wanted.values() for label in found))
     return report(table.loc[order], [f"{prob:.0%} intervals."], "coefficients")
 
 
 def kappa_grid(comparison: pd.DataFrame) -> Report:
     """The normal mode copulas of a comparison by κ₁ (rows) and κ₂, as elpd less the best model's."""
-    differences = (
-        comparison["elpd_diff"] if "elpd_diff" in comparison else -comparison["aic_diff"] / 2
-    )
-    found = {
-        re.fullmatch(r"nm\((\d+),(\d+)\)", str(name)): value for name, value in differences.items()
-    }
+    differences = comparison["elpd_diff"] if "elpd_diff" in comparison else -comparison["aic_diff"] / 2
+    found = {re.fullmatch(r"nm\((\d+),(\d+)\)", str(name)): value for name, value in differences.items()}
     cells = {(int(match[1]), int(match[2])): value for match, value in found.items() if match}
     if not cells:
         raise InputError("The comparison has no model named like 'nm(1,2)'.")
@@ -62,9 +53,7 @@ class Stack:
         results = [getattr(fit, method)(*arguments, **options) for fit in self._fits.values()]
         results = list(xr.align(*results, join="inner"))
         shape = (results[0].sizes["chain"], results[0].sizes["draw"])
-        places = (
-            np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape) + 0.5
-        ) / np.prod(shape)
+        places = (np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape) + 0.5) / np.prod(shape)
         source = xr.DataArray(
             np.searchsorted(self.weights[list(self._fits)].cumsum(), places), dims=["chain", "draw"]
         )

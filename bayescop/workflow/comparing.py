@@ -62,9 +62,7 @@ def _checked_criterion(fits: Any, ic: str | None, missing: Mapping[str, str]) ->
             if ic is not None and str(ic).lower() not in allowed:
                 raise InputError(f"These fits compare by {' or '.join(allowed)}, not by {ic!r}.")
             return (ic or allowed[0]).lower()
-    raise InputError(
-        "Compare results of fit() with each other, or results of mle() with each other."
-    )
+    raise InputError("Compare results of fit() with each other, or results of mle() with each other.")
 
 
 def _canonical(fit: Any) -> pd.DataFrame:
@@ -102,9 +100,7 @@ def _check_comparable(fits: Mapping[str, Any]) -> None:
     (name, first), *others = fits.items()
     outcomes = _canonical(first)
     for other, fit in others:
-        if fit.model.data is not first.model.data and (
-            why := _difference(outcomes, _canonical(fit))
-        ):
+        if fit.model.data is not first.model.data and (why := _difference(outcomes, _canonical(fit))):
             raise InputError(f"{name!r} and {other!r} can't be compared, because {why}.")
 
 
@@ -165,18 +161,12 @@ def _ranked(terms: pd.DataFrame) -> pd.DataFrame:
 
 def _by_aic(fits: Mapping[str, MaximumLikelihood]) -> pd.DataFrame:
     """-AIC/2 estimates the elpd, so the same rule decides a win, with Vuong's standard error."""
-    terms = {
-        name: fit.unit_terms - fit.n_parameters / len(fit.model.units) for name, fit in fits.items()
-    }
+    terms = {name: fit.unit_terms - fit.n_parameters / len(fit.model.units) for name, fit in fits.items()}
     ranked = _ranked(pd.DataFrame(terms))
     rows = [(fit.loglik, fit.n_parameters, fit.aic, bool(fit.on_bound)) for fit in fits.values()]
-    table = pd.DataFrame(rows, list(fits), ["loglik", "parameters", "aic", "on_bound"]).loc[
-        ranked.index
-    ]
+    table = pd.DataFrame(rows, list(fits), ["loglik", "parameters", "aic", "on_bound"]).loc[ranked.index]
     table.insert(0, "rank", ranked["rank"])
-    return table.assign(
-        aic_diff=table.aic - table.aic.min(), dse=2 * ranked.dse, verdict=ranked.verdict
-    )
+    return table.assign(aic_diff=table.aic - table.aic.min(), dse=2 * ranked.dse, verdict=ranked.verdict)
 
 
 def stacking_weights(terms: np.ndarray) -> np.ndarray:
@@ -187,9 +177,7 @@ def stacking_weights(terms: np.ndarray) -> np.ndarray:
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         # The linear term is a Lagrange multiplier that makes the best weights sum to 1.
         mixture = densities @ weights + 1e-300
-        return len(terms) * weights.sum() - np.log(mixture).sum(), len(terms) - (
-            1 / mixture
-        ) @ densities
+        return len(terms) * weights.sum() - np.log(mixture).sum(), len(terms) - (1 / mixture) @ densities
 
     bounds = [(1e-12, 1)] * count
     weights = optimize.fmin_l_bfgs_b(loss, np.full(count, 1 / count), bounds=bounds, factr=10)[0]
@@ -199,11 +187,7 @@ def stacking_weights(terms: np.ndarray) -> np.ndarray:
 
 def _notes(table: pd.DataFrame, fits: Mapping[str, Any], ic: str) -> list[str]:
     best, tied = table.index[0], table.index[table.verdict == TIED]
-    rule = (
-        "a lead of more than "
-        + ("8 in AIC" if ic == "aic" else "4 in elpd")
-        + " and two standard errors"
-    )
+    rule = "a lead of more than " + ("8 in AIC" if ic == "aic" else "4 in elpd") + " and two standard errors"
     notes = [f"By {ic.upper()}, {best} wins: it has {rule} over every other model."] * (
         table.verdict.iloc[0] == WINS
     )
@@ -212,9 +196,7 @@ def _notes(table: pd.DataFrame, fits: Mapping[str, Any], ic: str) -> list[str]:
             f"By {ic.upper()}, the data can't tell {best} from {len(tied)} of the {len(table) - 1} other models: a win needs {rule}."
         )
     if "unreliable" in table and table.unreliable.any():
-        remedy = {"loo": "Raise max_refits, or use ic='kfold'.", "waic": "Use ic='loo'."}.get(
-            ic, ""
-        )
+        remedy = {"loo": "Raise max_refits, or use ic='kfold'.", "waic": "Use ic='loo'."}.get(ic, "")
         notes.append(f"'unreliable' counts the units whose terms can't be trusted. {remedy}")
     if failing := [name for name, fit in fits.items() if getattr(fit, "problems", None)]:
         notes.append(f"The sampler's checks failed for {listed(failing)}; see their `problems`.")

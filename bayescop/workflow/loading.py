@@ -28,10 +28,7 @@ def load(path: str | os.PathLike) -> Fit:
     try:
         model = MODELS[record["model"]](data, **record["settings"])
         model = model.with_frozen_priors([Prior(**prior) for prior in record["priors"]])
-        modes = [
-            ModeReport(**x | {"diagnostics": Diagnostics(**x["diagnostics"])})
-            for x in record["modes"]
-        ]
+        modes = [ModeReport(**x | {"diagnostics": Diagnostics(**x["diagnostics"])}) for x in record["modes"]]
         settings = replace(Settings(**record["sampler"]), cores=CORES)
         for parameter in model.space:
             if idata["posterior"][parameter.name].shape[2:] != parameter.shape:
@@ -40,6 +37,4 @@ def load(path: str | os.PathLike) -> Fit:
     except InputError as error:
         raise InputError(f"{path} holds a model that can't be rebuilt. {error}") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged: its settings and its draws do not agree ({error})."
-        ) from error
+        raise InputError(f"{path} is damaged: its settings and its draws do not agree ({error}).") from error

@@ -36,9 +36,7 @@ class Sweep(dict):
 
     def __repr__(self) -> str:
         lines = [f"Sweep of {len(self)} fits: {', '.join(self)}"]
-        return "\n".join(
-            lines + [f"{name} has no fit: {why}" for name, why in self.missing.items()]
-        )
+        return "\n".join(lines + [f"{name} has no fit: {why}" for name, why in self.missing.items()])
 
 
 def sweep(
@@ -61,19 +59,13 @@ def sweep(
     same data and settings takes it from there. Neither a failed fit nor Ctrl-C loses the others.
     """
     if method not in ("fit", "mle") or (method == "mle" and folder is not None):
-        raise InputError(
-            "method is 'fit' or 'mle', and only 'fit' can keep its results in a folder."
-        )
+        raise InputError("method is 'fit' or 'mle', and only 'fit' can keep its results in a folder.")
     if not isinstance(model, Model):
         raise InputError(f"sweep takes a model, such as fit.model, not {type(model).__name__}.")
     if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            "executor= takes a concurrent.futures executor; for Dask, client.get_executor()."
-        )
+        raise InputError("executor= takes a concurrent.futures executor; for Dask, client.get_executor().")
     check_options(options, "sweep", options_of(sweep, getattr(model, method)))
-    candidates = _candidates(
-        model, [*_as_list(copulas), *_normal_modes(_as_list(kappas))], _as_list(margins)
-    )
+    candidates = _candidates(model, [*_as_list(copulas), *_normal_modes(_as_list(kappas))], _as_list(margins))
     tasks: dict[str, Any]
     if method == "mle":
         tasks = {name: partial(variant.mle, **options) for name, variant in candidates.items()}
@@ -86,9 +78,7 @@ def sweep(
             random_seed is not None and seed,
         ]
         tasks = {
-            name: partial(
-                _fit, variant, settings, seed_for(seed, name), _file(folder, name, variant, shared)
-            )
+            name: partial(_fit, variant, settings, seed_for(seed, name), _file(folder, name, variant, shared))
             for name, variant in candidates.items()
         }
     results = {}
@@ -103,9 +93,7 @@ def _as_list(items: Any) -> list:
 
 
 def _normal_modes(kappas: Sequence[Any]) -> list[str]:
-    pairs = (
-        kappas if any(isinstance(x, list | tuple) for x in kappas) else product(kappas, repeat=2)
-    )
+    pairs = kappas if any(isinstance(x, list | tuple) for x in kappas) else product(kappas, repeat=2)
     return [f"nm({first},{second})" for first, second in pairs]
 
 
@@ -124,9 +112,7 @@ def _candidates(model: Model, copulas: list, margins: list) -> dict[str, Model]:
 
 def _data_hash(data: pd.DataFrame) -> str:
     rows = pd.util.hash_pandas_object(data, index=False).to_numpy()
-    types = [
-        (name, list(x.categories) if x == "category" else x) for name, x in data.dtypes.items()
-    ]
+    types = [(name, list(x.categories) if x == "category" else x) for name, x in data.dtypes.items()]
     return sha256(rows.tobytes() + repr(types).encode()).hexdigest()
 
 
@@ -138,10 +124,7 @@ def _file(folder: str | os.PathLike | None, name: str, model: Model, shared: lis
     identity = json.dumps([type(model).__name__, model.settings, priors, shared], sort_keys=True)
     Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"\W+", "_", name).strip("_")
-    return (
-        Path(folder).expanduser().resolve()
-        / f"{stem}-{sha256(identity.encode()).hexdigest()[:20]}.nc"
-    )
+    return Path(folder).expanduser().resolve() / f"{stem}-{sha256(identity.encode()).hexdigest()[:20]}.nc"
 
 
 def _fit(model: Model, settings: Settings, seed: int, file: Path | None) -> Fit:
