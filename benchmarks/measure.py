@@ -17,6 +17,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import peers
+import pymc as pm
 import workloads
 
 import bayescop as bc
@@ -63,6 +64,17 @@ def fit(workload: str, tool: str, seed: int, draws: int = 1000) -> dict[str, flo
     if tool == "bayescop":
         seconds, result = timed(
             lambda: build(workload, frame, covariates).fit(draws, random_seed=seed, progressbar=False).idata
+        )
+    elif tool == "pm.sample":
+        options = {
+            "chains": 4,
+            "cores": 2,
+            "tune": None if draws >= 1000 else draws,
+            "random_seed": seed,
+            "progressbar": False,
+        }
+        seconds, result = timed(
+            lambda: pm.sample(draws, model=build(workload, frame, covariates).pymc_model, **options)
         )
     else:
         importlib.import_module({"stan": "cmdstanpy", "numpyro": "numpyro"}.get(tool, "pymc"))

@@ -12,8 +12,10 @@ from typing import Any
 import pandas as pd
 from features import FEATURES
 
+# "pm.sample" is plain PyMC on bayescop's own `pymc_model`. The slow peers run on one seed,
+# and on the two main workloads.
 WORKLOADS = ("spells", "cabinets", "continuous")
-PYMC, SLOW_PEERS = ("pymc", "pymc-lowrank"), ("numpyro", "stan")
+PYMC, SLOW_PEERS = ("pymc", "pymc-lowrank"), ("numpyro", "stan", "pm.sample")
 
 
 def measure(function: str, environment: dict[str, str] | None = None, **arguments: Any) -> dict[str, float]:
@@ -54,6 +56,7 @@ class Benchmark:
             runs = {
                 (tool, seed): self.fit(workload, tool, seed)
                 for tool in ("bayescop", *self.peers)
+                if tool not in SLOW_PEERS or workload != "continuous"
                 for seed in (self.seeds[:1] if tool in SLOW_PEERS else self.seeds)
             }
             by_tool = pd.DataFrame(runs).T.groupby(level=0, sort=False)

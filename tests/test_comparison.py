@@ -119,3 +119,18 @@ def test_a_sweep_crosses_copulas_and_margins_and_keeps_the_priors_that_apply():
     assert fits["independence/weibull"].model.priors["shape"] == priors["shape"]
     table = bc.coefficients(fits, ["beta[1, x]", "tau"])
     assert table.estimate["tau", "joe/weibull"] == fits["joe/weibull"].summary().loc["tau", "mean"]
+
+
+def test_units_are_paired_by_id_whatever_the_order_of_their_categories():
+    frame = spells([3] * 60, 0.4, seed=6)
+    backward = frame.assign(unit=pd.Categorical(frame.unit, categories=range(59, -1, -1)))
+    first, second = (
+        bc.compare({"a": spell_model(frame).mle(), "b": spell_model(x, copula="gumbel").mle()})
+        for x in (frame, backward)
+    )
+    np.testing.assert_allclose(first.dse, second.dse)
+
+
+def test_replace_can_read_columns_that_the_first_model_did_not():
+    model = spell_model(spells([3] * 30, 0.4, seed=7), formula="time ~ 1").with_copula("frank")
+    assert "beta[1, x]" in model.replace(formula="time ~ x").space.labels

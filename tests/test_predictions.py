@@ -152,22 +152,18 @@ def test_latent_marginals_match_adaptive_quadrature(daughter, tau):
         slope = mp.diff(lambda h: phi(mp.exp(-h), theta), sum(hazards(log_t)), relative=True)
         return slope * (0.4, 2)[cause] * hazards(log_t)[cause]
 
+    def expected(t, cause):
+        edges = np.log(t) - np.array([70, 30, 10, 3, 1, 0.3, 0.03, 0.003, 0])
+        scale = phi(mp.exp(-sum(hazards(np.log(t)))), theta)
+        parts = [
+            integrate.quad(lambda x: float(integrand(x, cause) / scale), *ends, epsabs=0, epsrel=1e-9)[0]
+            for ends in pairwise(edges)
+        ]
+        return float(psi(sum(parts) * scale, theta))
+
     with mp.workdps(30):
-        for cause in (0, 1):
-            for t in times:
-                edges, scale = (
-                    np.log(t) - np.array([70, 30, 10, 3, 1, 0.3, 0.03, 0.003, 0]),
-                    phi(mp.exp(-sum(hazards(np.log(t)))), theta),
-                )
-                parts = [
-                    integrate.quad(lambda x: float(integrand(x, cause) / scale), a, b, epsabs=0, epsrel=1e-9)[
-                        0
-                    ]
-                    for a, b in pairwise(edges)
-                ]
-                assert got.sel(risk=cause + 1, time=t) == pytest.approx(
-                    float(psi(sum(parts) * scale, theta)), abs=1e-6
-                )
+        exact = [[expected(t, cause) for t in times] for cause in (0, 1)]
+    np.testing.assert_allclose(got, exact, rtol=0, atol=1e-6)
 
 
 @pytest.fixture(scope="module")

@@ -118,3 +118,28 @@ def test_prior_draws_follow_the_stated_priors():
     assert stats.kstest(draws.tau, stats.uniform(-1, 2).cdf).pvalue > 0.001
     assert stats.kstest(at_means, stats.norm(np.log(picked.time).mean(), 5).cdf).pvalue > 0.001
     assert model.simulate(random_seed=1).chosen.sum() == 50
+
+
+def test_each_alternative_has_its_own_theta():
+    frame, values = (
+        choices(3000, 0, seed=4)[["set", "z", "x"]],
+        {"beta_choice": 0.8, "beta": 0.5, "shape": 1.3},
+    )
+    settings = {"copula": "gaussian", "dependence": "~ x"}
+    values |= {"theta": 0.0, "beta_theta": 2.0}
+    data = bc.simulate_choices(
+        frame, "chosen ~ z", "time ~ 1", values, group="set", random_seed=1, **settings
+    )
+    assert_recovers(choice_model(data, duration="time ~ 1", **settings).mle(), {"beta_theta[x]": 2})
+
+
+def test_parameters_follow_the_risks_as_given_with_entry_and_terminal_causes():
+    frame = units(300, 1).assign(window=5.0, entry=0.5)
+    settings = SETTINGS | {"risks": ["retired", "job"], "terminal": ["retired"], "censored": "none"}
+    values = {"beta": [[3.0], [0.0]], "shape": 1, "tau": 0.2}
+    data = bc.simulate_spells(frame, "time ~ 1", values, followup="window", entry="entry", **settings)
+    assert (data.cause == "job").sum() > 10 * (data.cause == "retired").sum() > 0
+    assert (data.time > data.entry).all()
+    assert (data.entry > 0).sum() == 300
+    with pytest.raises(bc.InputError, match="knots come from observed times"):
+        bc.simulate_spells(frame, "time ~ 1", values, **SETTINGS | {"margin": "spline"})

@@ -19,7 +19,7 @@ from bayescop.ops.formula import Values
 from bayescop.ops.program import Block, Program
 from bayescop.ops.segments import ranks_in, segment_logsumexp
 from bayescop.ops.special import logit_from_log
-from bayescop.ops.tape import Node, Tape, rows_of
+from bayescop.ops.tape import Node, Tape
 
 
 class ChoiceInputs(Protocol):
@@ -33,6 +33,8 @@ class ChoiceInputs(Protocol):
     def duration_if_chosen(self, values: Values, rows: np.ndarray) -> Law: ...
 
     def dependence(self, values: Values, sets: np.ndarray) -> tuple: ...
+
+    def dependence_if_chosen(self, values: Values, rows: np.ndarray) -> tuple: ...
 
 
 class ChoiceProcess(SelectedProcess):
@@ -76,7 +78,7 @@ class ChoiceProcess(SelectedProcess):
         log_u, entries, sizes = self.sets.log_probabilities(partial(self.inputs.utility, values), sets)
         owner = np.repeat(np.arange(len(sets)), sizes)
         v = self.inputs.duration_if_chosen(values, self.sets.rows[entries]).logit_cdf(np.log(entry)[owner])
-        parameters = tuple(rows_of(x, owner) for x in self.inputs.dependence(values, sets))
+        parameters = self.inputs.dependence_if_chosen(values, self.sets.rows[entries])
         lasting = self.copula.log_quadrant(logit_from_log(log_u), v, parameters, BELOW, ABOVE)
         return segment_logsumexp(lasting + np.log(self.sets.counts[entries]), sizes)
 
@@ -132,7 +134,7 @@ class ChoiceProcess(SelectedProcess):
             lifetime = Selected(
                 self.inputs.duration_if_chosen(values, rows[waiting]),
                 self.copula,
-                self.inputs.dependence(values, waiting),
+                self.inputs.dependence_if_chosen(values, rows[waiting]),
                 logit_from_log(log_u[self.sets.entry_of[rows[waiting]]]),
             )
             time[waiting] = lifetime.time_at(-rng.standard_exponential((1, len(waiting))))[0]

@@ -76,6 +76,8 @@ class _Inputs:
     def duration_if_chosen(self, values: Values, rows: np.ndarray) -> Law:
         raise InputError("This needs the duration of every alternative, so use bc.ChoiceDuration.")
 
+    dependence_if_chosen: Any = duration_if_chosen
+
 
 def _outcomes(time: Any, cause: Any, count: int, risks: int) -> Outcomes:
     time, cause = np.asarray(time, dtype=float), np.asarray(cause, dtype=float)

@@ -49,7 +49,7 @@ class ChoiceSets:
     def log_probabilities(
         self, utility_of: Callable[[np.ndarray], Node], sets: np.ndarray
     ) -> tuple[Node, np.ndarray, np.ndarray]:
-        """For one alternative of each entry of these sets; then the entries, and each set's number of them."""
+        """For one alternative of each entry of these sets; then the entries, and each set's count."""
         entries, sizes = rows_in(self.starts, sets), np.diff(self.starts)[sets]
         utility = utility_of(self.rows[entries])
         totals = segment_logsumexp(utility + np.log(self.counts[entries]), sizes)

@@ -62,7 +62,8 @@ class Groups:
 
     @classmethod
     def of(cls, ids: Sequence | np.ndarray | pd.Series, within: np.ndarray | None = None) -> Groups:
-        codes, labels = pd.factorize(pd.Series(ids), sort=True)
+        ids = pd.Categorical(ids)  # sorted by value, so that fits of the same units line up
+        codes, labels = pd.factorize(ids.reorder_categories(ids.categories.sort_values()), sort=True)
         order = np.lexsort((codes,) if within is None else (within, codes))
         return cls(pd.Index(np.asarray(labels)), codes, order)
 

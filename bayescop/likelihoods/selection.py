@@ -88,7 +88,7 @@ class SelectionProcess(SelectedProcess):
     def draw_jointly(
         self, values: np.ndarray, limits: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, Outcomes]:
-        """For one vector of values, the selected rows and their durations. `limits` are all rows' censoring times."""
+        """For one vector of values, the selected rows and their durations. `limits` censor any row."""
         rows = np.flatnonzero(rng.random(len(self.is_selected)) < self._chance(values[None])[0])
         time = self.lifetime(values[None], rows).time_at(-rng.standard_exponential((1, len(rows))))[0]
         if limits is None:

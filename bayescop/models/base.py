@@ -61,7 +61,8 @@ class Model:
         table = Table(data)
         self._set(settings)
         self._read(table)
-        self.data = table.frame[list(table.used)].copy(deep=int(pd.__version__.split(".")[0]) < 3)
+        self.data = table.frame[list(table.used)]
+        self._every_column = table.frame.copy(deep=False)  # for `replace`; pandas copies on write
         self._assemble()
 
     @staticmethod
@@ -119,7 +120,10 @@ class Model:
         """The same model with other data or arguments, such as `model.replace(copula="frank")`."""
         check_options(changes, "replace", self.settings)
         if data is not None or not set(changes) <= self.cheap_settings & set(self.settings):
-            return type(self)(self.data if data is None else data, **self.settings | changes)
+            return type(self)(
+                vars(self).get("_every_column", self.data) if data is None else data,
+                **self.settings | changes,
+            )
         twin = copy(self)
         twin._set(self.settings | {"priors": self._priors} | changes)
         twin._assemble()
@@ -135,6 +139,8 @@ class Model:
         """As `replace`, but dropping the priors of parameters that the change removes."""
         plain = self.replace(priors={}, **changes)
         keys = {piece.key for piece in plain.space.pieces} | set(plain.space.parameters)
+        if plain.is_two_step != self.is_two_step:  # `theta` is a regression coefficient there
+            keys.discard("theta")
         priors = {key: x for key, x in self._priors.items() if key.partition("[")[0] in keys}
         return self.replace(priors=priors, **changes) if priors else plain
 
@@ -236,4 +242,9 @@ class Model:
         return "\n  ".join([*lines, heading, *priors])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "pymc_model"}
+        return {name: x for name, x in vars(self).items() if name not in ("pymc_model", "_every_column")}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update({name: value for name, value in vars(self).items() if name != "pymc_model"})
+        return twin

@@ -101,8 +101,9 @@ class ChoiceDuration(Model):
         if design.matrix.shape[1] == 0:
             raise InputError(f"The formula {choice} needs a covariate: a choice has no intercept.")
         kinds = design.matrix
-        if self.outcomes.entry.any():  # then each alternative's own duration matters too
-            kinds = sparse.hstack([kinds, self._duration_design.of(table)], format="csr")
+        if self.outcomes.entry.any():  # then each alternative's own duration and θ matter too
+            others = filter(None, (self._duration_design, self._theta_design))
+            kinds = sparse.hstack([kinds, *(other.of(table) for other in others)], format="csr")
         self._sets = ChoiceSets.merging(self.groups, distinct_rows(kinds)[1])
         merged = self._sets.rows
         design.check_identified(merged, self.chosen[self.groups.codes[merged]], " within every choice set")
@@ -179,6 +180,10 @@ class ChoiceDuration(Model):
 
     def dependence(self, values: Values, sets: np.ndarray) -> tuple:
         return self.joining.at_rows(self.space.split(values), sets)
+
+    def dependence_if_chosen(self, values: Values, rows: np.ndarray) -> tuple:
+        design = self.joining.design
+        return self.joining.at(self.space.split(values), design and design.of(Table(self.data.iloc[rows])))
 
     def chances(self, at: Any, average: bool) -> tuple[Callable, dict[str, pd.Index]]:
         if average:

@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from bayescop.data.covariates import Covariates
 from bayescop.data.table import listed
-from bayescop.errors import FitWarning
+from bayescop.errors import FitWarning, InputError
 from bayescop.likelihoods.lifetimes import Selected, unselected
 from bayescop.likelihoods.observations import Groups
 from bayescop.models.frames import default_times
@@ -47,6 +47,8 @@ def chances(model: ChoiceDuration, at: Any) -> tuple[OfDraws, dict[str, pd.Index
 
 
 def scenario(model: ChoiceDuration, at: Any, average: bool, selected: bool) -> Scenario:
+    if model.is_two_step and not selected:
+        raise InputError("The two-step model has no duration without selection. Use a copula.")
     covariates = Covariates(at, average, model.data.iloc[model.chosen], ["probability"])
     matrix, times = covariates.matrix(model.durations.designs[0]), default_times(model.outcomes)
     if not ((selected and model.copula.has_parameters) or model.is_two_step):

@@ -92,7 +92,7 @@ class Checker:
         return self._overlay(slice(1, None), coords, "cumulative incidence")
 
     def pit(self) -> xr.Dataset:
-        """Residuals that are independent and uniform under the model. The statistic is Neyman's smooth one."""
+        """Residuals that are independent and uniform under the model, by Neyman's smooth test."""
         residuals = np.vstack([self.process.residuals(x, self.rng)[self.outcome] for x in self._chunks()])
         terms = 2 * WAVES
         statistic = sum(2 * np.cos(np.pi * k * residuals).sum(axis=1) ** 2 for k in range(1, terms + 1))

@@ -52,6 +52,7 @@ class LeaveOneOut:
 
     @staticmethod
     def _by_psis(terms: np.ndarray) -> tuple[float, float, float]:
+        """Run once a unit, where SciPy's logsumexp would cost as much as the smoothing."""
         log_weights, k = smoothed_weights(-terms)
         largest, weighted = terms.max(), log_weights + terms
         top = weighted.max()

@@ -47,7 +47,7 @@ class Draws:
         cells: int,
         name: str,
     ) -> xr.DataArray:
-        """`function(positions)` gives an array with draws first, and works on about `cells` numbers for each."""
+        """`function(positions)` gives an array with draws first, from about `cells` numbers each."""
         count, shape = len(self.values), tuple(map(len, coords.values()))
         check_size(
             count * prod(shape),

@@ -17,8 +17,6 @@ from bayescop.results.protocol import Fittable
 from bayescop.results.reporting import reported
 from bayescop.tasks import as_rng, as_seed
 
-TAU_GRID = tuple(tenths / 10 for tenths in range(10))
-
 
 class Estimates:
     """Results have the dimensions `chain` and `draw`, unless there is one vector of values."""
@@ -75,7 +73,7 @@ class Estimates:
     def latent_survival(
         self,
         times: Any = None,
-        tau_d: Any = TAU_GRID,
+        tau_d: Any = None,
         daughter: str | None = None,
         at: Any = None,
         *,
@@ -86,7 +84,8 @@ class Estimates:
         """Each risk's latent marginal survival, under assumed dependence between the risks.
 
         The data say nothing about `tau_d`. Each entry is a number, "mother" for τ_M draw by draw, or a
-        prior, whose draws widen the bands. The daughter's family defaults to the mother's.
+        prior, whose draws widen the bands. The default is 0 to 0.9 in tenths, as far as the family goes.
+        The daughter's family defaults to the mother's.
         """
         some, scenario = self._draws.thinned(draws), self.model.scenario(at, average)
         return latent.latent_survival(
@@ -101,7 +100,7 @@ class Estimates:
     def partial_effect(
         self,
         times: Any = None,
-        tau_d: Any = TAU_GRID,
+        tau_d: Any = None,
         daughter: str | None = None,
         *,
         at: Any,

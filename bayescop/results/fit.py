@@ -144,7 +144,8 @@ class Fit(Estimates):
                     advance()
         result = state.result(repair)
         if result.unreliable:
-            message = f"LOO is unreliable for the units {listed(result.unreliable)}. Raise max_refits, or use kfold()."
+            units = listed(result.unreliable)
+            message = f"LOO is unreliable for the units {units}. Raise max_refits, or use kfold()."
             warnings.warn(message, FitWarning, stacklevel=2)
         return result
 

@@ -40,6 +40,12 @@ def latent_survival(
     if scenario.theta is None or scenario.risks is None:
         raise InputError("Latent marginals belong to competing risks, so they need a MultiSpell model.")
     daughter = copulas.mother(family or mother, "daughter")
+    if tau_d is None:
+        tau_d = [
+            tau
+            for tau in np.arange(10) / 10
+            if tau == 0 or (daughter.has_parameters and tau < daughter.tau_bounds[1])
+        ]
     values, index, rng = draws.values, read_times(times, scenario), np.random.default_rng(seed)
     theta_of, is_list = scenario.theta, isinstance(tau_d, list | tuple)
     assumed = tau_d if is_list else np.atleast_1d(tau_d).tolist()

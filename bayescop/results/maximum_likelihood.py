@@ -92,7 +92,8 @@ class MaximumLikelihood(Estimates):
         half = stats.norm.ppf((1 + prob) / 2) * error
         table = {"estimate": estimate, "se": error, "lower": estimate - half, "upper": estimate + half}
         notes = [
-            f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.3f}. Standard errors: {self._errors}; {prob:.0%} intervals."
+            f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.3f}. "
+            f"Standard errors: {self._errors}; {prob:.0%} intervals."
         ]
         if self.on_bound:
             notes.append(

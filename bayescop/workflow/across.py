@@ -35,8 +35,8 @@ def coefficients(
 def kappa_grid(comparison: pd.DataFrame) -> Report:
     """The normal mode copulas of a comparison by κ₁ (rows) and κ₂, as elpd less the best model's."""
     differences = comparison["elpd_diff"] if "elpd_diff" in comparison else -comparison["aic_diff"] / 2
-    found = {re.fullmatch(r"nm\((\d+),(\d+)\)", str(name)): value for name, value in differences.items()}
-    cells = {(int(match[1]), int(match[2])): value for match, value in found.items() if match}
+    found = {re.fullmatch(r"nm\((\d+),(\d+)\)(/.+)?", str(name)): x for name, x in differences.items()}
+    cells = {(at[1] + at[3] if at[3] else int(at[1]), int(at[2])): x for at, x in found.items() if at}
     if not cells:
         raise InputError("The comparison has no model named like 'nm(1,2)'.")
     return report(pd.Series(cells).rename_axis(["kappa1", "kappa2"]).unstack(), [], "kappas")
@@ -68,8 +68,9 @@ class Stack:
     def contrast(self, *arguments: Any, **options: Any) -> xr.DataArray:
         return self._mixed("contrast", *arguments, **options)
 
-    def latent_survival(self, *arguments: Any, **options: Any) -> xr.DataArray:
-        return self._mixed("latent_survival", *arguments, **options)
+    def latent_survival(self, *arguments: Any, daughter: str, **options: Any) -> xr.DataArray:
+        """The daughter has no default here, since the fits' mothers differ."""
+        return self._mixed("latent_survival", *arguments, daughter=daughter, **options)
 
     def __repr__(self) -> str:
         return "Stack of " + ", ".join(f"{name} ({self.weights[name]:.1%})" for name in self._fits)

@@ -193,7 +193,8 @@ def _notes(table: pd.DataFrame, fits: Mapping[str, Any], ic: str) -> list[str]:
     )
     if len(tied):
         notes.append(
-            f"By {ic.upper()}, the data can't tell {best} from {len(tied)} of the {len(table) - 1} other models: a win needs {rule}."
+            f"By {ic.upper()}, the data can't tell {best} from {len(tied)} of the {len(table) - 1} "
+            f"other models: a win needs {rule}."
         )
     if "unreliable" in table and table.unreliable.any():
         remedy = {"loo": "Raise max_refits, or use ic='kfold'.", "waic": "Use ic='loo'."}.get(ic, "")

@@ -1,4 +1,7 @@
-"""Simulate outcomes for a frame that has covariates only."""
+"""Simulate outcomes for a frame that has covariates only.
+
+A model is built from outcomes, so it gets placeholders: all uncensored, and just after entry.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,15 +12,34 @@ import pandas as pd
 from bayescop.copulas.base import Seed
 from bayescop.data.formulas import parse
 from bayescop.data.table import Table
+from bayescop.errors import InputError
+from bayescop.likelihoods.observations import Groups
 from bayescop.models.choice_duration import ChoiceDuration
 from bayescop.models.multi_spell import MultiSpell
 
-# A model is built from outcomes, so it gets placeholders: tiny, distinct, and all uncensored.
-PLACEHOLDER = 1e-9
+
+def _placeholder_times(table: Table, settings: Mapping[str, Any]) -> np.ndarray:
+    if "spline" in str(settings.get("margin")).lower():
+        raise InputError("A spline's knots come from observed times. Build the model and use its simulate().")
+    entry = table.numbers(settings["entry"]) if settings.get("entry") else np.zeros(len(table))
+    return entry + 1e-9 * (1 + entry) * np.linspace(1, 2, len(table))
 
 
-def _placeholder_times(count: int) -> np.ndarray:
-    return np.linspace(1, 2, count) * PLACEHOLDER
+def _placeholder_causes(
+    table: Table, unit: str, risks: Sequence, settings: Mapping[str, Any]
+) -> pd.Categorical:
+    """Every risk, in the order given, with terminal ones only in a unit's last spell."""
+    causes = pd.Categorical.from_codes(np.arange(len(table)) % len(risks), list(risks))
+    if len(terminal := np.ravel(settings.get("terminal", ()))) == 0:
+        return causes
+    if not settings.get("followup") or set(risks) <= set(terminal):
+        raise InputError("terminal= needs followup=, and a risk that is not terminal.")
+    within = table.labels(settings["order"]).codes if settings.get("order") else None
+    last = Groups.of(table.labels(unit), within).last_rows
+    cycle = causes[: len(last)].copy()
+    causes[:] = next(risk for risk in risks if risk not in terminal)
+    causes[last] = cycle
+    return causes
 
 
 def _with_unused_columns(simulated: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
@@ -39,10 +61,12 @@ def simulate_choices(
     `censor_time=` names a column of censoring times."""
     table = Table(data)
     shuffled = pd.Series(table.labels(group)).sample(frac=1, random_state=0)
-    firsts = ~shuffled.duplicated().sort_index()  # not each set's first row, which could be special
+    chosen = (
+        ~shuffled.duplicated().sort_index().to_numpy()
+    )  # not each set's first row, which could be special
     outcomes = {
-        parse(choice).response: firsts.to_numpy(),
-        parse(duration).response: _placeholder_times(len(table)),
+        parse(choice).response: chosen,
+        parse(duration).response: _placeholder_times(table, settings),
         event: 1,
     }
     model = ChoiceDuration(
@@ -64,21 +88,22 @@ def simulate_spells(
     random_seed: Seed = None,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Add a time and a cause to a frame of spells. `settings` are `MultiSpell`'s: `censor_time=`
-    names a column of censoring times, and with `followup=` each unit's spells go on until its window
-    closes. `tau_d` draws latent times from the nested copula, and adds them as columns."""
-    table = Table(data)
-    if settings.get("followup") and not table.raw(unit).duplicated().any():
-        # A row a unit is enough, since later spells reuse it, but a mother needs one unit with two.
-        table, settings = table.take(np.r_[: len(table), 0]), settings | {"order": None}
-    outcomes = {
-        parse(formula).response: _placeholder_times(len(table)),
-        cause: np.resize(list(risks), len(table)),
-    }
-    model = MultiSpell(
-        table.frame.assign(**outcomes), formula, cause=cause, unit=unit, censored=None, **settings
-    )
-    model.settings["censored"] = censored
+    """Add a time and a cause to a frame of spells. `settings` are `MultiSpell`'s: `censor_time=` names a
+    column of censoring times, and with `followup=` each unit's spells go on until its window closes.
+    `tau_d` draws latent times from the nested copula, and adds them as columns."""
+    table, is_followed = Table(data), bool(settings.get("followup"))
+    if is_followed and tau_d is not None:
+        raise InputError("Latent times are drawn for a fixed number of spells. Give tau_d= or followup=.")
+    if is_followed and not table.raw(unit).duplicated().any():
+        # A row a unit is enough, since later spells reuse it, but a mother needs units with two.
+        table, settings = table.take(np.tile(np.arange(len(table)), 2)), settings | {"order": None}
+        if entry := settings.get("entry"):
+            table = Table(
+                table.frame.assign(**{entry: table.numbers(entry) * ~table.raw(unit).duplicated().to_numpy()})
+            )
+    times, causes = _placeholder_times(table, settings), _placeholder_causes(table, unit, risks, settings)
+    frame = table.frame.assign(**{parse(formula).response: times, cause: causes})
+    model = MultiSpell(frame, formula, cause=cause, unit=unit, censored=None, **settings)
+    model.settings["censored"] = censored  # no placeholder has this label, so the checks would refuse it
     simulated = model.simulate(parameters, random_seed, tau_d=tau_d)
-    has_new_rows = model.follow_up is not None and tau_d is None
-    return simulated if has_new_rows else _with_unused_columns(simulated, table.frame)
+    return simulated if is_followed else _with_unused_columns(simulated, table.frame)
