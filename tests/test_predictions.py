@@ -235,3 +235,9 @@ def test_every_result_has_a_plot_that_takes_and_returns_axes(posterior):
         plt.close()
     assert len(bc.plot(posterior.latent_survival(TIMES))) == 2
     assert posterior.plot_copula().collections
+
+
+def test_a_fit_reports_its_tail_dependence(posterior):
+    corners = posterior.tail_dependence()
+    np.testing.assert_allclose(corners.sel(corner="lower"), 2 ** (-1 / posterior.parameters.theta))
+    assert not corners.sel(corner="upper").any()

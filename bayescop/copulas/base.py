@@ -100,7 +100,9 @@ class Copula:
 
     def tail_dependence(self, theta: Values = None) -> dict[str, Values]:
         """The limit of P(V is as extreme | U is extreme) in each corner of the unit square."""
-        parameters = self.parameters_of(theta)
+        return self.corners(self.parameters_of(theta))
+
+    def corners(self, parameters: tuple) -> dict[str, Values]:
         lower, upper, mixed = np.broadcast_arrays(*self._tail_dependence(*parameters), *parameters)[:3]
         corners = {(1, 1): lower, (-1, -1): upper, (1, -1): mixed, (-1, 1): mixed}
         flip_u, flip_v = map(int, FLIPS[self.rotation])

@@ -7,7 +7,7 @@ from bayescop.data.table import Table, listed
 from bayescop.errors import InputError
 from bayescop.likelihoods.observations import Groups
 from bayescop.ops import tape
-from bayescop.ops.formula import Values
+from bayescop.ops.tape import Node
 
 
 def read_chosen(table: Table, name: str, groups: Groups, group: str) -> np.ndarray:
@@ -46,12 +46,9 @@ class Patterns:
         rows, self.pattern_of = distinct_rows(dummies)
         self.patterns = dummies[rows]
 
-    def times(self, coefficients: Values, rows: np.ndarray) -> Values:
+    def times(self, coefficients: Node, rows: np.ndarray) -> Node:
         """`matrix[rows] @ coefficients`."""
         used, position = np.unique(self.pattern_of[rows], return_inverse=True)
-        parts = []
-        if len(self.dummies) or not len(self.continuous):
-            parts.append(tape.linear(self.patterns[used], coefficients[self.dummies])[position])
-        if len(self.continuous):
-            parts.append(tape.linear(self.continuous_matrix[rows], coefficients[self.continuous]))
-        return tape.add_up(parts)
+        by_pattern = tape.linear(self.patterns[used], coefficients[self.dummies])
+        product = tape.linear(self.continuous_matrix[rows], coefficients[self.continuous])
+        return product.add_sparse(by_pattern, np.arange(len(rows)), position)

@@ -7,6 +7,7 @@ starting point, until the terms have died out, so each unit gets as many nodes a
 """
 
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
@@ -14,7 +15,7 @@ import numpy as np
 
 from bayescop.copulas.archimedean import Archimedean
 from bayescop.ops import machine, packs, tape
-from bayescop.ops.kernels import SIGNATURE
+from bayescop.ops.kernels import SIGNATURE, cached_cfunc
 from bayescop.ops.machine import call_kernel, pointer_to
 from bayescop.ops.packs import LANES, Pack, load, store
 from bayescop.ops.segments import segment_logsumexp, starts_of
@@ -71,7 +72,7 @@ def log_expectation(
 
 @cache
 def _kernel() -> Any:
-    return numba.cfunc(SIGNATURE, cache=True, error_model="numpy")(_fill)
+    return cached_cfunc(_inlined(_fill), SIGNATURE, Path(__file__).read_bytes())
 
 
 class _Inputs(NamedTuple):

@@ -75,7 +75,7 @@ def _start(op: DistributionRV, _variable: Tensor, _rng: Any, _size: Any, paramet
 @numba_core_rv_funcify.register(DistributionRV)
 def _draw_in_numba(op: DistributionRV, _node: Apply) -> tuple[Callable, None]:
     ndim = len(op.distribution.shape)
-    draw = from_numba(lambda *x: np.ascontiguousarray(op.distribution.draw(*x)), max(ndim, 1))
+    draw = from_numba(op.distribution, "draw", max(ndim, 1))
     return draw if ndim else numba_njit(lambda rng, parameters: draw(rng, parameters)[0]), None
 
 
@@ -160,4 +160,4 @@ class LogLikelihoodGradient(_ProgramOp):
 
 @register_funcify_and_cache_key(_ProgramOp)
 def _evaluate_in_numba(op: _ProgramOp, node: Apply, **_: Any) -> tuple[Callable, None]:
-    return from_numba(op.evaluate, 1), None
+    return from_numba(op, "evaluate", 1), None

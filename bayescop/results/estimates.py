@@ -34,6 +34,13 @@ class Estimates:
         array = self._draws.array
         return reported(self.model, array, ("chain", "draw")[: array.ndim - 1])
 
+    def tail_dependence(self) -> xr.DataArray:
+        """The copula's, in each corner of its unit square, at the covariates' means."""
+        values = self.values
+        corners = self.model.copula.corners(self.model.typical_dependence(values))
+        by_draw = np.hstack([np.broadcast_to(x, (len(values), 1)) for x in corners.values()])
+        return self._draws.map(by_draw.__getitem__, {"corner": pd.Index(corners)}, 1, "tail_dependence")
+
     def predict(
         self,
         kind: str,
