@@ -155,9 +155,8 @@ def workflow(seed: int) -> dict[str, float]:
             "averaged": {},
             "next spell": {"history": busiest},
         }.items():
-            seconds[f"{kind}, {name}"] = timed(
-                result.predict, kind, None if kind == "quantile" else times, **options
-            )[0]
+            asked = None if kind == "quantile" else times
+            seconds[f"{kind}, {name}"] = timed(result.predict, kind, asked, **options)[0]
     for kind in ("survival", "incidence", "pit", "dependence"):
         seconds[f"check {kind}"] = timed(result.check, kind, random_seed=seed)[0]
     return seconds | {"loo": timed(result.loo)[0]}

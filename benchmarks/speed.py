@@ -33,8 +33,8 @@ def show(title: str, table: pd.DataFrame | pd.Series) -> None:
 
 
 class Benchmark:
-    def __init__(self, seeds: list[int], peers: list[str]) -> None:
-        self.seeds, self.peers = seeds, peers
+    def __init__(self, seeds: list[int], peers: list[str], workloads: list[str]) -> None:
+        self.seeds, self.peers, self.workloads = seeds, peers, workloads
         self._fits: dict[tuple[str, str, int], dict[str, float]] = {}
         self._warm: set[tuple[str, str, int]] = set()
 
@@ -52,7 +52,7 @@ class Benchmark:
         return self.fit(workload, "pymc", self.seeds[0])["seconds"]
 
     def fits(self) -> None:
-        for workload in WORKLOADS:
+        for workload in self.workloads:
             runs = {
                 (tool, seed): self.fit(workload, tool, seed)
                 for tool in ("bayescop", *self.peers)
@@ -118,8 +118,9 @@ def main() -> None:
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--peers", nargs="+", choices=PYMC + SLOW_PEERS, default=PYMC + SLOW_PEERS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="for fits")
     arguments = parser.parse_args()
-    benchmark = Benchmark(arguments.seeds, arguments.peers)
+    benchmark = Benchmark(arguments.seeds, arguments.peers, arguments.workloads)
     for section in arguments.sections:
         getattr(benchmark, section)()
 
