@@ -135,3 +135,11 @@ def test_each_risk_can_have_its_own_formula_and_margin():
     ]
     assert together.loglik == pytest.approx(sum(fit.loglik for fit in apart))
     assert "beta[1, x]" not in together.summary().index
+
+
+@pytest.mark.parametrize("copula", ["clayton", "independence"])
+@pytest.mark.parametrize("margin", ["weibull", "lognormal"])
+def test_an_unbounded_likelihood_has_no_estimate(copula, margin):
+    frame = spells([2] * 30, 0.3, seed=1).assign(time=2.0, cause=1)
+    with pytest.raises(bc.FitError):
+        spell_model(frame, censored=None, copula=copula, margin=margin).mle()

@@ -76,7 +76,9 @@ def _inspect(target: Target, peak: Peak, free: np.ndarray | None = None) -> tupl
     """Which coordinates sit on a bound, and the curvature. Raises if the maximum is at infinity."""
     function = target.value_and_gradient
     precision = optimise.curvature(function, peak.point, central=True)
-    on_bound = target.space.is_bounded & (np.abs(np.diag(precision)) < 1e-4) & (np.abs(peak.point) > 5)
+    gradient = function(peak.point)[1]
+    is_flat = (np.abs(np.diag(precision)) < 1e-4) & (np.abs(gradient) < 1e-2)
+    on_bound = target.space.is_bounded & is_flat & (np.abs(peak.point) > 5)
     inner = np.setdiff1d(np.arange(target.dimension) if free is None else free, np.flatnonzero(on_bound))
     values, vectors = np.linalg.eigh(precision[np.ix_(inner, inner)])
     drifting = np.zeros(target.dimension, bool)
@@ -97,6 +99,14 @@ def _inspect(target: Target, peak: Peak, free: np.ndarray | None = None) -> tupl
             "This is what separation does, as when a category is never chosen or has no events. "
             "Drop or merge such terms, or use fit(), whose priors keep them finite. If a margin's "
             "own parameter is named, the data ask for a limit of that family: try another margin."
+        )
+    with np.errstate(all="ignore"):
+        still_to_gain = np.sum((gradient[inner] @ vectors) ** 2 / np.abs(values)) / 2
+    is_extreme = target.space.is_bounded[inner] & (np.abs(peak.point[inner]) > 2 * EDGE)
+    if not still_to_gain < 0.01 or is_extreme.any():
+        raise FitError(
+            "The search for a maximum did not settle. The likelihood may have no upper limit, as when "
+            "all times are equal or a unit's spells are copies. Check the data, or use fit()."
         )
     return on_bound, precision
 
